@@ -195,6 +195,26 @@ def test_autoscaling_asks_for_one_host_for_each_placeholder(tmp_path):
     subprocess.run([require_program("promtool"), "test", "rules", "query.yaml"], check=True)
 
 
+@pytest.mark.full
+def test_keda_and_karpenter_define_every_field_that_autoscaling_uses(shared_data, tmp_path):
+    scaled = *INSTALL, "--set", "autoscaling.prometheus=http://p.test"
+    strictly = "kubectl", "create", "--validate=strict", "-f", "-"
+    pool = Path("fleet/nodepool.yaml").read_text()
+    with cluster_in(tmp_path) as cluster:
+        cluster.run("kubectl", "create", "-f", shared_data / "crds")
+        cluster.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+        misspelt = pool.replace("consolidateAfter", "consolidateAftre")
+        assert "consolidateAftre" in cluster.run(*strictly, input=misspelt, expect=1).stderr
+        cluster.run(*strictly, input=pool)
+        cluster.run(*strictly, input=cluster.run("helm", "template", *scaled).stdout)
+        (stored_pool,), (scaler,) = cluster.get("nodepools"), cluster.get("scaledobjects")
+        targets = [each["metadata"]["name"] for each in cluster.get("deployments")]
+    # Karpenter's defaults would end a node after 30 days, or cut a drain short.
+    assert stored_pool["spec"]["template"]["spec"]["expireAfter"] == "Never"
+    assert "terminationGracePeriod" not in stored_pool["spec"]["template"]["spec"]
+    assert scaler["spec"]["scaleTargetRef"]["name"] in targets
+
+
 def test_systemd_accepts_the_unit():
     command = [require_program("systemd-analyze"), "verify", "fleet/tailwall.service"]
     result = subprocess.run(command, capture_output=True, text=True)
