@@ -4,12 +4,12 @@ import json
 import os
 import re
 import socket
-import sys
 import threading
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from runner.host.python import module_command
 from runner.model.files import write_whole
 from runner.network.addresses import link_address
 from runner.network.daemons import Daemon
@@ -17,12 +17,7 @@ from runner.network.gateway import CONTROL_SOCKET, POLICIES, RECORDED
 from runner.network.namespaces import Namespace, NoNetwork
 from runner.network.policy import OPEN, Policy
 from runner.network.recording import Recording
-from runner.protocol.assets import PACKAGE
 
-_START = (
-    "import sys; sys.path.insert(0, sys.argv.pop()); "
-    "from runner.network.gateway.main import main; main()"
-)
 _TIMEOUT_S = 120
 
 
@@ -44,8 +39,8 @@ class Gateway:
             family = socket.AF_INET6 if ":" in servers[0] else socket.AF_INET
             outside = leave.enter_context(socket.socket(family, socket.SOCK_DGRAM))
             usable = ",".join(each for each in servers if (":" in each) == (":" in servers[0]))
-            arguments = str(folder), str(outside.fileno()), usable, str(PACKAGE.parent)
-            command = [*hub.enter, sys.executable, "-P", "-c", _START, *arguments]
+            arguments = str(folder), str(outside.fileno()), usable
+            command = [*hub.enter, *module_command("runner.network.gateway.main", *arguments)]
             log, passed = folder / "gateway.log", [outside.fileno()]
             self.daemon = Daemon("The gateway", command, log, self._answers, passed)
             leave.enter_context(closing(self.daemon))

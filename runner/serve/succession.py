@@ -3,17 +3,13 @@
 import json
 import socket
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runner.protocol.assets import PACKAGE
+from runner.host.python import module_command
 from runner.serve.stand_in import DOOR, OTHER_ADDRESS, SAME_ADDRESS
 
-_START = (
-    "import sys; sys.path.insert(0, sys.argv.pop()); from runner.serve.stand_in import main; main()"
-)
 _ANSWER_S = 30
 
 
@@ -25,7 +21,7 @@ class StandIn:
     ) -> None:
         arguments = json.dumps([bound.fileno(), wait_s, most, [*map(str, certificate or ())]])
         self._process = subprocess.Popen(
-            [sys.executable, "-Pc", _START, arguments, PACKAGE.parent],
+            module_command("runner.serve.stand_in", arguments),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

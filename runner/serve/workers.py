@@ -9,16 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
+from runner.host.python import module_command
 from runner.model.errors import TailwallError
 from runner.model.remarks import Say, silent
-from runner.protocol.assets import PACKAGE
 
 _CLEARING_UP_S = 10
-_START = (
-    "import sys; sys.path.insert(0, sys.argv.pop()); "
-    "from runner.guest.system.priority import give_way; give_way(); "
-    "from runner.serve.workers import main; main()"
-)
+_GIVE_WAY = "from runner.guest.system.priority import give_way; give_way()"
 
 _T = TypeVar("_T")
 
@@ -50,7 +46,7 @@ class Workers:
 
 @asynccontextmanager
 async def _worker() -> AsyncIterator[asyncio.subprocess.Process]:
-    pipe, command = asyncio.subprocess.PIPE, (sys.executable, "-Pc", _START, PACKAGE.parent)
+    pipe, command = asyncio.subprocess.PIPE, module_command(__name__, first=_GIVE_WAY)
     process = await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0
     )
