@@ -124,10 +124,6 @@ class Network:
         if self.proxy:
             self.proxy.cpus = len(cpus)
 
-    def rules(self) -> str:
-        """Returns the hub's rules, as the kernel holds them."""
-        return self._hub.run("nft list ruleset")
-
 
 def _own_addresses() -> list[str]:
     interfaces = psutil.net_if_addrs().values()

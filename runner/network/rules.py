@@ -23,7 +23,8 @@ _LOOKUPS = "100/second burst 1000 packets"
 """EC2's nameserver takes 1,024 packets a second from a whole host."""
 _REFUSED, _BY_NAME = 1, 2
 """A policy marks the packets that it denies, and those that only their domain can allow."""
-_FRESH_TABLE = f"add table {TABLE}\ndelete table {TABLE}"
+REMOVE_TABLE = f"add table {TABLE}\ndelete table {TABLE}"
+"""Adding the table first makes this succeed when there is none."""
 _REFUSE = """chain refuse {
         meta l4proto tcp reject with tcp reset
         reject with icmpx type admin-prohibited
@@ -40,7 +41,7 @@ def hub_rules(
     to_the_recording = f"""th dport {DNS_PORT} meta l4proto {{ tcp, udp }} dnat ip to {GATEWAY}
         tcp dport {{ {HTTPS_PORT}, 8443 }} dnat ip to {GATEWAY}:{HTTPS_PORT}
         meta l4proto tcp dnat ip to {GATEWAY}:{HTTP_PORT}"""
-    return f"""{_FRESH_TABLE}
+    return f"""{REMOVE_TABLE}
 table {TABLE} {{
     map policies {{ type ipv4_addr : verdict; }}
     map marks {{ type ipv4_addr : mark; }}
@@ -165,7 +166,7 @@ def host_rules(opened: Sequence[str], was_forwarding: bool) -> str:
     """The host refuses the hub whatever its addresses become, and turning forwarding on does not
     make it a router for anyone else."""
     single = [each for each in opened if each.endswith("/32")]
-    return f"""{_FRESH_TABLE}
+    return f"""{REMOVE_TABLE}
 table {TABLE} {{
     {_REFUSE}
     chain input {{

@@ -15,7 +15,7 @@ from runner.host.journal import RUNTIME, Journal
 from runner.network.addresses import HOST_END, HUB_END, UPLINK
 from runner.network.daemons import Daemon
 from runner.network.namespaces import Namespace, NoNetwork, held_process, run
-from runner.network.rules import TABLE, host_rules
+from runner.network.rules import REMOVE_TABLE, host_rules
 
 KEPT_HUB = RUNTIME / "network"
 """The microVMs' hub is mounted here, so that their connections outlast a restart of `serve`. The
@@ -85,7 +85,7 @@ def remove_nat(journal: Journal) -> list[str]:
     journal.put_back(_FORWARDING)
     with suppress(NoNetwork):  # It was never made, or went with a container's own namespace.
         run(["ip", "link", "delete", UPLINK])
-    run(["nft", "-f", "-"], f"add table {TABLE}\ndelete table {TABLE}\n")
+    run(["nft", "-f", "-"], f"{REMOVE_TABLE}\n")
     with suppress(OSError):
         privileges.unmount(KEPT_HUB)
     KEPT_HUB.unlink()

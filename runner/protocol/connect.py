@@ -6,6 +6,8 @@ from asyncio import IncompleteReadError
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+ENVD_PORT = 49983
+"""E2B's SDK sends commands and file requests to this port of a sandbox."""
 STREAM_TYPE = "application/connect+json"
 END_OF_STREAM = 2
 _HEADER = struct.Struct(">BI")  # A byte of flags, and the message's length

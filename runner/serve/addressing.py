@@ -13,11 +13,10 @@ from typing import NamedTuple
 from aiohttp import web
 from pydantic import Field
 
+from runner.protocol.connect import ENVD_PORT
 from runner.protocol.wire import Refusal
 from runner.serve.protocol import Body
 
-ENVD_PORT = 49983
-"""E2B's SDK sends commands and file requests to this port of a sandbox."""
 FLEET_HEADER = "X-Tailwall-Fleet"
 """This says who is to answer a request. Without it, the agent that gets the request does.
 

@@ -10,6 +10,7 @@ from typing import cast
 from aiohttp import web
 from prometheus_client import generate_latest
 
+from runner.protocol.connect import ENVD_PORT
 from runner.protocol.wire import Refusal
 from runner.serve import (
     control_routes,
@@ -18,7 +19,7 @@ from runner.serve import (
     process_routes,
     template_routes,
 )
-from runner.serve.addressing import ENVD_PORT, target_of
+from runner.serve.addressing import target_of
 from runner.serve.fleet.routes import Fleet
 from runner.serve.host import Host
 from runner.serve.port_routes import TRAFFIC_TOKEN, PortProxy

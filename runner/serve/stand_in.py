@@ -18,6 +18,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from runner.host.journal import Journal
+from runner.protocol.connect import ENVD_PORT
 from runner.sandbox.firecracker.leftovers import clear_up
 from runner.sandbox.kept import KEPT, records
 
@@ -29,9 +30,10 @@ _HEAD_S = 10
 _LOOK_EVERY_S = 0.5
 _PIECE_BYTES = 64 * 1024
 _HEALTH = re.compile(rb"(GET|HEAD) /health[ ?]")
-_SANDBOX = re.compile(rb"\r\n(e2b-sandbox-id:|host: *49983-)", re.IGNORECASE)
+_SANDBOX = re.compile(rb"\r\n(e2b-sandbox-id:|host: *%d-)" % ENVD_PORT, re.IGNORECASE)
 _OWN_PORT = re.compile(
-    rb"\r\n(e2b-sandbox-port: *(?!49983)\d|host: *(?!49983)\d+-[0-9a-f]{20})", re.IGNORECASE
+    rb"\r\n(e2b-sandbox-port: *(?!%d)\d|host: *(?!%d)\d+-[0-9a-f]{20})" % (ENVD_PORT, ENVD_PORT),
+    re.IGNORECASE,
 )
 _RUNNING = b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n"
 _RESTARTING = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"

@@ -17,7 +17,7 @@ from runner.guest.exec.host_link import HostLink
 from runner.guest.exec.poller import Poller
 from runner.guest.exec.ports import Ports
 from runner.guest.failures import SampleFailed
-from runner.guest.system.children import descendants, out_of_memory_kills
+from runner.guest.system.children import KILLED_STATUSES, descendants, out_of_memory_kills
 from runner.guest.system.memory import MEMORY
 from runner.guest.system.meter import schedstat
 from runner.guest.system.workspace import Workspace
@@ -29,7 +29,6 @@ MAX_PROCESSES = 512
 """This limits a process sandbox, which shares the host's kernel. A microVM needs no limit."""
 _COUNT_EVERY_S, _LONGEST_UNCOUNTED_S = 0.05, 1.0
 _ENDLESS_CREDIT = 1 << 62
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # A shell reports its child's death this way.
 _CODES = {
     errno.ENOENT: "not_found",
     errno.EACCES: "permission_denied",
@@ -176,7 +175,7 @@ class ExecServer:
                 cpu, wait = schedstat(exited.si_pid) if command else (0, 0)
                 status = os.waitstatus_to_exitcode(os.waitpid(exited.si_pid, 0)[1])
                 if command:
-                    reason = self._why_killed() if status in _KILLED else ""
+                    reason = self._why_killed() if status in KILLED_STATUSES else ""
                     command.exited(status, {"cpu": cpu, "wait": wait, "reason": reason})
         except ChildProcessError:
             self._has_children, self._killed_for = False, ""

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from runner.guest.system.meter import LIBC
 
+KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
+"""A process that SIGKILL ended has the first status. A shell reports the second for its child."""
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -110,7 +112,7 @@ class OutOfMemoryWatch:
     def explains(self, status: int | None) -> bool:
         before, self._kills = self._kills, out_of_memory_kills()
         # The count is the whole kernel's, which only PID 1 of a microVM has to itself.
-        ours = os.getpid() == 1 or status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        ours = os.getpid() == 1 or status in KILLED_STATUSES
         return ours and self._kills > before
 
 

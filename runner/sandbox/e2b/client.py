@@ -12,7 +12,14 @@ from urllib.parse import quote, urlencode
 import aiohttp
 from pydantic_core import from_json
 
-from runner.protocol.connect import END_OF_STREAM, STREAM_TYPE, TooLong, envelope, next_envelope
+from runner.protocol.connect import (
+    END_OF_STREAM,
+    ENVD_PORT,
+    STREAM_TYPE,
+    TooLong,
+    envelope,
+    next_envelope,
+)
 from runner.sandbox.e2b.faults import FaultLog, Outage, RateLimited, ServiceError, refusal
 
 KEY_VARIABLE = "E2B_API_KEY"
@@ -64,7 +71,7 @@ class ServiceClient:
         made = _document(await self._versioned("POST", "/sandboxes", json=order))
         if not isinstance(made, dict) or not (id := made.get("sandboxID") or made.get("sandboxId")):
             raise ServiceError(f"{self.url} answered a create with no sandboxID.", _NOT_E2B, 200)
-        headers = {"E2b-Sandbox-Id": str(id), "E2b-Sandbox-Port": "49983"}
+        headers = {"E2b-Sandbox-Id": str(id), "E2b-Sandbox-Port": str(ENVD_PORT)}
         if token := made.get("envdAccessToken"):
             headers["X-Access-Token"] = str(token)
         return RemoteSandbox(str(id), headers)
