@@ -52,7 +52,7 @@ def watch(**given: Any) -> None:
                 raise TailwallError(
                     "--listen needs prometheus-client.", "Run: pip install 'tailwall[serve]'"
                 )
-            from runner.serve.watch_metrics import exporting
+            from runner.app.watch_metrics import exporting
 
             export = leave.enter_context(exporting(given["listen"], say))
         observing.watch(given, on_reading, on_event)

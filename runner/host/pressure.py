@@ -22,3 +22,11 @@ def stalled_shares(before: dict[str, float], seconds: float) -> dict[str, float]
     `before`."""
     now = stalled_s()
     return {name: min(1, (now[name] - before[name]) / seconds) for name in before if name in now}
+
+
+def recent_cpu_pressure() -> float:
+    """Returns the share of the last 10 s in which a task waited for a CPU, or NaN if unknown."""
+    with suppress(OSError):
+        if found := re.match(r"some avg10=([\d.]+)", Path("/proc/pressure/cpu").read_text()):
+            return float(found[1]) / 100
+    return float("nan")

@@ -1,4 +1,4 @@
-"""Reads the list of a fleet's hosts."""
+"""Reads the address to listen at, and the list of a fleet's hosts."""
 
 import os
 import re
@@ -8,9 +8,19 @@ from runner.model.errors import BadInput
 from runner.model.text import read_text
 
 AGENT_PORT = 49900
+DEFAULT_LISTEN = f"127.0.0.1:{AGENT_PORT}"
 MAX_HOSTS = 4096
 
 Address = tuple[str, int]
+
+
+def listen_address(text: str) -> Address:
+    found = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})", text.strip())
+    if not found or int(found[3]) > 65535:
+        raise BadInput(
+            f"--listen cannot be {text[:80]!r}.", f"Give HOST:PORT, as {DEFAULT_LISTEN}."
+        )
+    return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
 def read_hosts(source: str, port: int = AGENT_PORT) -> list[Address]:

@@ -11,10 +11,11 @@ import os
 import secrets
 import shutil
 import subprocess
+import tempfile
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -80,6 +81,13 @@ class DiskCache:
         if self._most_bytes is not None:
             return held - self._most_bytes
         return held - (shutil.disk_usage(self._notes).free + held) * _DISK_SHARE
+
+
+@contextmanager
+def draft_folder() -> Iterator[Path]:
+    """Yields an empty folder on the cache's disk, since /tmp may be in memory."""
+    with tempfile.TemporaryDirectory(dir=private_cache("template-scratch")) as folder:
+        yield Path(folder)
 
 
 def _is_upload(note: Path) -> bool:

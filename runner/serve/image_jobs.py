@@ -8,7 +8,8 @@ from runner.images.oci import registry
 from runner.images.oci.derived import SETTINGS, derive_image, write_as_layer
 from runner.images.oci.prepare import cache_image, unpacked
 from runner.model.sandbox_spec import SHORT_HASH
-from runner.serve.template_store import TemplateStore, scratch_folder
+from runner.serve.disk_cache import draft_folder
+from runner.serve.template_store import TemplateStore
 from runner.serve.workers import tell
 
 
@@ -21,7 +22,7 @@ def fetch(store: TemplateStore, image: str) -> None:
     """Caches the image, if another host has shared it."""
     if settings := store.read(_key("settings", image)):
         tell(f"Fetching the built image from {store.address}.")
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             if store.get(_key("image", image), folder / "layer"):
                 derive_image(image, "", folder / "layer", json.loads(settings))
 
@@ -34,7 +35,7 @@ def share(store: TemplateStore, image: str, uploads: list[Path]) -> None:
     tell(f"Sharing the image through {store.address}.")
     for upload in filter(Path.exists, uploads):
         store.put(upload.name, upload)
-    with scratch_folder() as folder:
+    with draft_folder() as folder:
         write_as_layer(image, folder / "layer")
         store.put(_key("image", image), folder / "layer")
     store.write(_key("settings", image), (unpacked(image) / SETTINGS).read_bytes())

@@ -1,10 +1,7 @@
 """Defines what /metrics shows. The alert rules in assets/service/alerts.yaml read these."""
 
 import math
-import re
 import time
-from contextlib import suppress
-from pathlib import Path
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,6 +12,8 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
+
+from runner.host.pressure import recent_cpu_pressure
 
 _LATELY_S = 60
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -66,7 +65,7 @@ class Metrics:
         for reason in ("killed", "expired", "died", "drained"):
             self.ended.labels(reason)
         self._slowdown.set_function(lambda: 1 + self._waited_s / (self._used_s or math.inf))
-        self.pressure.set_function(_cpu_pressure)
+        self.pressure.set_function(recent_cpu_pressure)
 
     def count_use(self, cpu_ns: int, wait_ns: int) -> None:
         self._cpu.inc(cpu_ns / 1e9)
@@ -83,10 +82,3 @@ class Metrics:
 
     def _histogram(self, name: str, help: str, *labels: str) -> Histogram:
         return Histogram(f"tailwall_{name}", help, labels, registry=self.registry, buckets=_BUCKETS)
-
-
-def _cpu_pressure() -> float:
-    with suppress(OSError):
-        if found := re.match(r"some avg10=([\d.]+)", Path("/proc/pressure/cpu").read_text()):
-            return float(found[1]) / 100
-    return float("nan")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runner.model.addresses import AGENT_PORT
+from runner.model.addresses import DEFAULT_LISTEN, listen_address
 from runner.model.backends import AUTO, BACKENDS, Ability
 from runner.model.base import Record
 from runner.model.errors import BadInput
@@ -30,7 +30,6 @@ from runner.serve.endpoint import Endpoint, read_endpoint
 KEY_VARIABLE = "TAILWALL_API_KEY"
 BY_TASK = "by-task"
 """A create that names this template gets the one that is named after its Harbor task."""
-DEFAULT_LISTEN = f"127.0.0.1:{AGENT_PORT}"
 MAX_TIMEOUT_S = 86_400
 _SHORTEST_KEY = 32
 _MEASURED = ("placement", "smt", "max_resident", "max_busy", "launches")
@@ -135,15 +134,6 @@ def _take_key() -> str:
         rule = f"{_SHORTEST_KEY} to 1,024 visible ASCII characters, so that nobody can guess it"
         raise BadInput(f"{KEY_VARIABLE} should be {rule}.", fix)
     return key
-
-
-def listen_address(text: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})", text.strip())
-    if not found or int(found[3]) > 65535:
-        raise BadInput(
-            f"--listen cannot be {text[:80]!r}.", f"Give HOST:PORT, as {DEFAULT_LISTEN}."
-        )
-    return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
 def _with_flags(held: HostProfile, own: dict[str, Any], sandbox: dict[str, Any]) -> HostProfile:

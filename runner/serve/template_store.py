@@ -7,10 +7,7 @@ import hashlib
 import json
 import re
 import subprocess
-import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +16,7 @@ from runner.images.cache import file_sha256
 from runner.images.oci.registry import plain_http
 from runner.images.programs import last_lines, require
 from runner.model.errors import BadInput, TailwallError
-from runner.model.paths import private_cache
+from runner.serve.disk_cache import draft_folder
 
 _BUCKET = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/([\w./-]*))?", re.ASCII)
 _REPOSITORY = re.compile(
@@ -43,11 +40,11 @@ class TemplateStore(ABC):
     def put(self, key: str, path: Path) -> None: ...
 
     def read(self, key: str) -> bytes | None:
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             return (folder / key).read_bytes() if self.get(key, folder / key) else None
 
     def write(self, key: str, content: bytes) -> None:
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             (folder / key).write_bytes(content)
             self.put(key, folder / key)
 
@@ -65,13 +62,6 @@ def open_store(address: str) -> TemplateStore:
         f"--template-store cannot be {address[:200]!r}.",
         "Give s3://BUCKET/PREFIX, or REGISTRY/REPOSITORY with no tag.",
     )
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Yields an empty folder on the cache's disk, since /tmp may be in memory."""
-    with tempfile.TemporaryDirectory(dir=private_cache("template-scratch")) as folder:
-        yield Path(folder)
 
 
 class _Bucket(TemplateStore):
@@ -109,7 +99,7 @@ class _Repository(TemplateStore):
     """Keeps each file as an OCI artifact of one blob, with its key as the tag."""
 
     def get(self, key: str, path: Path) -> bool:
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             result = self._copy("--src-", f"docker://{self.address}:{key}", f"dir:{folder}")
             if result.returncode and _ABSENT.search(result.stderr):
                 return False
@@ -124,7 +114,7 @@ class _Repository(TemplateStore):
             media_type = f"application/vnd.tailwall.template.{kind}"
             return {"mediaType": media_type, "digest": f"sha256:{sha256}", "size": size}
 
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             (folder / (empty := hashlib.sha256(b"{}").hexdigest())).write_bytes(b"{}")
             (folder / (sha256 := file_sha256(path))).hardlink_to(path)
             manifest = {

@@ -22,8 +22,8 @@ from runner.serve.building.log import BuildFailed, Line, Log
 from runner.serve.building.logins import Login, write_login
 from runner.serve.building.uploads import Uploads
 from runner.serve.catalog import Catalog, refusing
+from runner.serve.disk_cache import draft_folder
 from runner.serve.template_records import Build
-from runner.serve.template_store import scratch_folder
 from runner.serve.workers import SharedTasks
 
 MAX_UNFINISHED = 1000
@@ -112,7 +112,7 @@ class Builds:
 
     async def _built(self, build: Build, login: Login | None, log: Log) -> Build:
         records, login_file = self._catalog.records, None
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             if login:
                 reference = build.recipe.base_image
                 login_file = await records.in_thread(write_login, login, reference, folder)

@@ -20,9 +20,9 @@ from runner.serve.building.log import BuildFailed, Log
 from runner.serve.building.steps import BUILD_S, Steps
 from runner.serve.building.uploads import Uploads
 from runner.serve.catalog import Catalog
+from runner.serve.disk_cache import draft_folder
 from runner.serve.sandbox import ServedSandbox
 from runner.serve.template_records import Build
-from runner.serve.template_store import scratch_folder
 from runner.serve.templates import Prepared, ReadyTemplate
 from runner.serve.workers import SharedTasks
 
@@ -129,7 +129,7 @@ class Images:
     async def _find_upload(self, files: str) -> None:
         path, store = self._uploads.path(files), self._records.store
         if store and not path.exists():
-            with scratch_folder() as folder:
+            with draft_folder() as folder:
                 if await self._records.in_thread(store.get, path.name, folder / "draft"):
                     await self._records.in_thread(self._uploads.keep, folder / "draft", files)
         if not path.exists():
@@ -159,7 +159,7 @@ class Images:
             yield Prepared(spec.model_copy(update={"image": image, "options": options}))
 
     async def _run_steps(self, build: Build, base: Prepared, log: Log) -> None:
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             log("Waiting for a sandbox to build in.")
             async with (
                 self._turns,

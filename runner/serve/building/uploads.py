@@ -10,9 +10,8 @@ from aiohttp import web
 
 from runner.model.paths import private_cache
 from runner.protocol.wire import Refusal
-from runner.serve.disk_cache import UPLOAD_PREFIX, DiskCache
+from runner.serve.disk_cache import UPLOAD_PREFIX, DiskCache, draft_folder
 from runner.serve.protocol import received
-from runner.serve.template_store import scratch_folder
 
 MAX_UPLOAD_BYTES = 16 << 30
 _LINK_S = 3600
@@ -48,7 +47,7 @@ class Uploads:
         )
 
     async def receive(self, request: web.BaseRequest, files_hash: str) -> None:
-        with scratch_folder() as folder:
+        with draft_folder() as folder:
             with (folder / "draft").open("wb") as draft:
                 while max(request.content_length or 0, draft.tell()) <= MAX_UPLOAD_BYTES:
                     if not (piece := await received(request, request.content.read(_PIECE_BYTES))):

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Gauge, start_http_server
 
+from runner.model.addresses import listen_address
 from runner.model.errors import TailwallError
 from runner.model.observed import Reading
 from runner.model.remarks import Say
-from runner.serve.settings import listen_address
 
 _MIB = 2**20
 _GAUGES = {
