@@ -14,7 +14,7 @@ MAX_LISTENERS = 8
 _MOST_UNCREDITED_BYTES = 2 * WINDOW_BYTES + 2 * MAX_PIPE_BYTES
 
 
-class Listener:
+class OutputListener:
     """The output that one attached client has yet to read."""
 
     def __init__(self, output: Output) -> None:
@@ -41,7 +41,7 @@ class Command:
         """The error that ends the command's streams, if no exit status will come or its time-out
         has passed."""
         self.ended_at: float | None = None
-        self.listeners: list[Listener] = []
+        self.listeners: list[OutputListener] = []
         self._channel = channel
         self._unheard = Output()
         self._uncredited = 0
@@ -58,21 +58,21 @@ class Command:
         )
         return f"{text}, because {self.killed_for}" if self.killed_for else text
 
-    def attach(self) -> Listener:
+    def attach(self) -> OutputListener:
         if len(self.listeners) >= MAX_LISTENERS:
             raise Refusal("resource_exhausted", f"{MAX_LISTENERS} clients are attached already.")
-        self.listeners.append(Listener(self._unheard))
+        self.listeners.append(OutputListener(self._unheard))
         self._unheard = Output()
         return self.listeners[-1]
 
-    def detach(self, listener: Listener) -> None:
+    def detach(self, listener: OutputListener) -> None:
         self.listeners.remove(listener)
         if not self.listeners:
             self._unheard = listener.output
             self._unheard.keep_last(WINDOW_BYTES)
         self._give_credit()
 
-    def take(self, listener: Listener) -> Output:
+    def take(self, listener: OutputListener) -> Output:
         output, listener.output = listener.output, Output()
         listener.news.clear()
         self._give_credit()

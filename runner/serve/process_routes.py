@@ -12,7 +12,7 @@ from pydantic import Field
 
 from runner.protocol.connect import STREAM_TYPE, envelope
 from runner.protocol.wire import Message, Refusal
-from runner.serve.commands import Command, Listener
+from runner.serve.commands import Command, OutputListener
 from runner.serve.control_routes import Variables
 from runner.serve.host import Host
 from runner.serve.protocol import (
@@ -22,13 +22,13 @@ from runner.serve.protocol import (
     last_envelope,
     read_body,
     read_envelope,
-    read_only_envelope,
+    read_first_envelope,
     received,
     sent,
     user_of,
 )
 from runner.serve.sandbox import ServedSandbox
-from runner.serve.streams import mendable_stream
+from runner.serve.streams import reattachable_stream
 
 KEEPALIVE_S = 20
 _INPUT_TIMEOUT_S = 4 * CLIENT_TIMEOUT_S  # The SDK's input streams send a keepalive every 50 s.
@@ -105,7 +105,7 @@ class _StreamedInput(Body):
 
 
 async def start(host: Host, request: web.BaseRequest, sandbox: ServedSandbox) -> web.StreamResponse:
-    asked, timeout_s = await read_only_envelope(request, _Start), _timeout_s(request)
+    asked, timeout_s = await read_first_envelope(request, _Start), _timeout_s(request)
     config = asked.process
     order: Message = {
         "arguments": [config.cmd, *config.args],
@@ -124,7 +124,7 @@ async def start(host: Host, request: web.BaseRequest, sandbox: ServedSandbox) ->
 
 async def connect(_: Host, request: web.BaseRequest, sandbox: ServedSandbox) -> web.StreamResponse:
     """Attaches to a command. A time-out here ends only the stream, and not the command."""
-    command = (await read_only_envelope(request, _Selected)).among(sandbox, ended_too=True)
+    command = (await read_first_envelope(request, _Selected)).among(sandbox, ended_too=True)
     timeout_s = _timeout_s(request)
     deadline = time.monotonic() + timeout_s if timeout_s else None
     return await _stream(request, sandbox, command, command.attach(), deadline)
@@ -159,7 +159,7 @@ async def close_stdin(_: Host, request: web.BaseRequest, sandbox: ServedSandbox)
 
 
 async def stream_input(_: Host, request: web.BaseRequest, sandbox: ServedSandbox) -> web.Response:
-    if not (selected := (await read_only_envelope(request, _StreamedInput)).start):
+    if not (selected := (await read_first_envelope(request, _StreamedInput)).start):
         raise Refusal("invalid_argument", "The first message should name a process.")
     selected.among(sandbox)
     while typed := await received(
@@ -189,14 +189,14 @@ async def _stream(
     request: web.BaseRequest,
     sandbox: ServedSandbox,
     command: Command,
-    listener: Listener,
+    listener: OutputListener,
     deadline: float | None,
 ) -> web.StreamResponse:
     response, framing = web.StreamResponse(headers=_STREAM_HEADERS), ExitStack()
     pieces = [envelope({"event": {"start": {"pid": command.pid}}})]
     try:
         if sandbox.is_kept:
-            response = framing.enter_context(mendable_stream(request, _STREAM_HEADERS))
+            response = framing.enter_context(reattachable_stream(request, _STREAM_HEADERS))
         if sandbox.is_leaving:
             response.force_close()
         while True:

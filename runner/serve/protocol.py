@@ -142,7 +142,7 @@ async def read_envelope(request: web.BaseRequest, model: type[_Body]) -> _Body |
     return parsed(found[1], model)
 
 
-async def read_only_envelope(request: web.BaseRequest, model: type[_Body]) -> _Body:
+async def read_first_envelope(request: web.BaseRequest, model: type[_Body]) -> _Body:
     if (message := await received(request, read_envelope(request, model))) is None:
         raise Refusal("invalid_argument", "The body holds no message.")
     return message

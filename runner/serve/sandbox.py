@@ -16,7 +16,7 @@ from runner.sandbox.kept import KeptRecord
 from runner.serve.addressing import PortRules
 from runner.serve.admission import Gate, Need, Ticket, waited
 from runner.serve.channel import Channel
-from runner.serve.commands import Command, Listener
+from runner.serve.commands import Command, OutputListener
 from runner.serve.metrics import Metrics
 from runner.serve.notes import Notes
 from runner.serve.templates import ReadyTemplate
@@ -155,7 +155,7 @@ class ServedSandbox:
         tag: str | None,
         wait_s: float,
         timeout_s: float | None,
-    ) -> tuple[Command, Listener]:
+    ) -> tuple[Command, OutputListener]:
         """Starts a command once the busy limit admits the sandbox. The caller detaches the
         listener."""
         command = Command(self.channel, config, tag)

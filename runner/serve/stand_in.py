@@ -1,4 +1,5 @@
-"""A small process that outlives a host agent, and minds its address and microVMs for the next.
+"""The stand-in is a small process that outlives a host agent. It keeps the agent's address open
+until the next agent starts, and ends the microVMs that expire meanwhile.
 
 When a command's stream drops, E2B's SDK asks for the sandbox's health, and gives the command up
 unless that is answered in 5 s. It hardly retries a refused connection, but waits a minute for a
@@ -22,7 +23,7 @@ from runner.protocol.connect import ENVD_PORT
 from runner.sandbox.firecracker.leftovers import clear_up
 from runner.sandbox.kept import KEPT, records
 
-DOOR = KEPT / "stand-in.sock"
+HANDOVER_SOCKET = KEPT / "stand-in.sock"
 """The next agent gets the listening socket here, and sends one of these once it is serving."""
 SAME_ADDRESS, OTHER_ADDRESS = b"1", b"0"
 
@@ -39,30 +40,30 @@ _RUNNING = b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n"
 _RESTARTING = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
-class WaitingRoom:
+class HeldRequests:
     """Holds each connection's first request, and then relays it to the next agent."""
 
     def __init__(self, address: tuple[str, int], most: int, has_tls: bool) -> None:
         self._address, self._most = address, most
         self._agent = asyncio.get_running_loop().create_future()
-        self._guests: set[asyncio.Task[None]] = set()
+        self._requests: set[asyncio.Task[None]] = set()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if has_tls else None
         if self._tls:  # It connects only to the very socket that it has handed on.
             self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
 
     def admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._guests) >= self._most:
+        if len(self._requests) >= self._most:
             writer.close()
             return
         task = asyncio.create_task(self._serve(reader, writer))
-        self._guests.add(task)
-        task.add_done_callback(self._guests.discard)
+        self._requests.add(task)
+        task.add_done_callback(self._requests.discard)
 
-    async def empty(self) -> None:
+    async def pass_on(self) -> None:
         self._agent.set_result(None)
         await asyncio.sleep(_HEAD_S)  # A handshake may be under way.
-        while self._guests:
-            await asyncio.wait(self._guests)
+        while self._requests:
+            await asyncio.wait(self._requests)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, EOFError, asyncio.LimitOverrunError), closing(writer):
@@ -105,26 +106,26 @@ async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
 
 
 async def stand_in(
-    bound: socket.socket, door: Path, wait_s: float, most: int, certificate: Sequence[str]
+    bound: socket.socket, handover: Path, wait_s: float, most: int, certificate: Sequence[str]
 ) -> bool:
-    """Returns True if no agent came in time. Removing the door, as `cleanup` does, ends it too."""
+    """Returns True if no agent came in time. It also ends if `cleanup` removes its socket."""
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH) if certificate else None
     if tls:
-        with suppress(OSError):  # Even if no client can connect, the microVMs need minding.
+        with suppress(OSError):  # Even if no client can connect, expired microVMs must be ended.
             tls.load_cert_chain(certificate[0], certificate[1])
-    room, deadline = WaitingRoom(bound.getsockname()[:2], most, bool(tls)), time.time() + wait_s
-    door.unlink(missing_ok=True)
-    with socket.create_server(str(door), family=socket.AF_UNIX) as callers:
+    held, deadline = HeldRequests(bound.getsockname()[:2], most, bool(tls)), time.time() + wait_s
+    handover.unlink(missing_ok=True)
+    with socket.create_server(str(handover), family=socket.AF_UNIX) as callers:
         callers.settimeout(_LOOK_EVERY_S)
-        with closing(await asyncio.start_server(room.admit, sock=bound, ssl=tls, backlog=most)):
+        with closing(await asyncio.start_server(held.admit, sock=bound, ssl=tls, backlog=most)):
             while not (news := await asyncio.to_thread(_receive_agent, callers, bound)):
-                if not door.exists():
+                if not handover.exists():
                     return False
                 if time.time() >= deadline:
                     return True
                 await asyncio.to_thread(_end_expired)
     if news == SAME_ADDRESS:
-        await room.empty()
+        await held.pass_on()
     return False
 
 
@@ -146,6 +147,8 @@ def main() -> None:
     descriptor, *settings = json.loads(sys.argv[1])
     os.umask(0o077)
     was_serving = sys.stdin.buffer.read()
-    if was_serving and asyncio.run(stand_in(socket.socket(fileno=descriptor), DOOR, *settings)):
+    if was_serving and asyncio.run(
+        stand_in(socket.socket(fileno=descriptor), HANDOVER_SOCKET, *settings)
+    ):
         with Journal() as journal:  # An agent that has just taken it keeps the microVMs.
             clear_up(journal)

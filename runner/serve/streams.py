@@ -21,7 +21,7 @@ class _UntilClosed(web.StreamResponse):
 
 
 @contextmanager
-def mendable_stream(
+def reattachable_stream(
     request: web.BaseRequest, headers: Mapping[str, str]
 ) -> Iterator[web.StreamResponse]:
     """A body that ends with its connection passes through any proxy, and a reset does not. But TLS

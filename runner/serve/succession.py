@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.host.python import module_command
-from runner.serve.stand_in import DOOR, OTHER_ADDRESS, SAME_ADDRESS
+from runner.serve.stand_in import HANDOVER_SOCKET, OTHER_ADDRESS, SAME_ADDRESS
 
 _ANSWER_S = 30
 
@@ -53,7 +53,7 @@ class Predecessor:
         self._offered: list[socket.socket] = []
         self._link.settimeout(_ANSWER_S)
         with suppress(OSError):
-            self._link.connect(str(DOOR))
+            self._link.connect(str(HANDOVER_SOCKET))
             self._offered = [socket.socket(fileno=n) for n in socket.recv_fds(self._link, 1, 1)[1]]
 
     def socket_at(self, address: str, port: int) -> socket.socket | None:

@@ -18,22 +18,24 @@ from runner.protocol.wire import WINDOW_BYTES
 from runner.sandbox import kept
 from runner.serve import succession
 from runner.serve.stand_in import stand_in
-from runner.serve.streams import mendable_stream
+from runner.serve.streams import reattachable_stream
 from tests.serve.clients import tools_folder, with_key
 from tests.serve.conftest import until
 from tests.serve.tls import make_certificate
 
 
 @pytest.fixture
-def door(monkeypatch, tmp_path):
+def handover(monkeypatch, tmp_path):
     monkeypatch.setattr(kept, "KEPT", tmp_path)
-    monkeypatch.setattr(succession, "DOOR", door := Path("door"))  # A short path.
+    monkeypatch.setattr(
+        succession, "HANDOVER_SOCKET", handover := Path("handover")
+    )  # A short path.
     monkeypatch.chdir(tmp_path)
-    return door
+    return handover
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_health_is_answered_and_the_rest_waits_for_the_next_agent(door, tmp_path, scheme):
+async def test_health_is_answered_and_the_rest_waits_for_the_next_agent(handover, tmp_path, scheme):
     async def echo(request):
         seen.append(request.path)
         return web.Response(body=await request.content.read())
@@ -43,7 +45,7 @@ async def test_health_is_answered_and_the_rest_waits_for_the_next_agent(door, tm
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(*certificate)
     port = (bound := socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-    standing = asyncio.create_task(stand_in(bound, door, 60, 10, certificate))
+    standing = asyncio.create_task(stand_in(bound, handover, 60, 10, certificate))
     connector = aiohttp.TCPConnector(ssl=False)
     async with aiohttp.ClientSession(f"{scheme}://127.0.0.1:{port}", connector=connector) as client:
         sandbox = {"E2b-Sandbox-Id": "a" * 20, "E2b-Sandbox-Port": "49983"}
@@ -68,7 +70,7 @@ async def test_health_is_answered_and_the_rest_waits_for_the_next_agent(door, tm
     standing.cancel()
 
 
-async def test_with_no_agent_time_outs_still_hold_and_the_wait_ends(door, tmp_path):
+async def test_with_no_agent_time_outs_still_hold_and_the_wait_ends(handover, tmp_path):
     def recorded(process, seconds, started=None):
         facts = {"seat": 0, "jail": "", "link": None, "greeting": {}, "pid": process.pid}
         sandbox = kept.KeptSandbox(started=started or kept.start_time(process.pid), **facts)
@@ -82,14 +84,14 @@ async def test_with_no_agent_time_outs_still_hold_and_the_wait_ends(door, tmp_pa
         recorded(lasting, 600)
         recorded(stranger, 0, started=1)  # It only has the pid of a microVM that has ended.
         standing = asyncio.create_task(
-            stand_in(socket.create_server(("127.0.0.1", 0)), door, 600, 10, ())
+            stand_in(socket.create_server(("127.0.0.1", 0)), handover, 600, 10, ())
         )
         await until(expired.poll)
-        door.unlink()
+        handover.unlink()
         assert not await standing
         assert (lasting.poll(), stranger.poll()) == (None, None)
         assert [each.pid for each in kept.living().values()] == [lasting.pid]
-    assert await stand_in(socket.create_server(("127.0.0.1", 0)), door, 0, 10, ())
+    assert await stand_in(socket.create_server(("127.0.0.1", 0)), handover, 0, 10, ())
 
 
 @pytest.mark.parametrize(("heard", "start"), [(0, 6), (8, 8), (WINDOW_BYTES + 6, WINDOW_BYTES + 6)])
@@ -129,11 +131,11 @@ asyncio.run(main())
 async def test_harbor_takes_a_dead_agents_stream_for_a_drop(agent, monkeypatch, tmp_path, has_tls):
     def watched(request, headers):
         transports.append(request.transport)
-        return mendable_stream(request, headers)
+        return reattachable_stream(request, headers)
 
     transports, flags = [], {}
     monkeypatch.setattr("runner.serve.sandbox.ServedSandbox.is_kept", True)
-    monkeypatch.setattr("runner.serve.process_routes.mendable_stream", watched)
+    monkeypatch.setattr("runner.serve.process_routes.reattachable_stream", watched)
     if has_tls:
         flags["tls_cert"], flags["tls_key"] = make_certificate(tmp_path, address="127.0.0.1")
     async with agent(**flags) as (_, _, port, _):
