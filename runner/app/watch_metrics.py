@@ -13,19 +13,19 @@ from runner.model.remarks import Say
 _MIB = 2**20
 _GAUGES = {
     "resident": ("resident_sandboxes", "Sandboxes on the host.", 1),
-    "busy": ("busy_sandboxes", "The mean number that ran or waited for a CPU.", 1),
-    "cpus_used": ("used_cpus", "CPUs' worth of time that they used.", 1),
-    "wait_share": ("wait_ratio", "The share of their busy time spent waiting for a CPU.", 1),
-    "throttled_share": ("throttled_ratio", "The share that a CPU limit held them back.", 1),
+    "busy": ("busy_sandboxes", "The mean number of sandboxes that used or awaited a CPU.", 1),
+    "cpus_used": ("used_cpus", "The number of CPUs that the sandboxes kept busy.", 1),
+    "wait_share": ("wait_ratio", "The share of busy time spent waiting for a CPU.", 1),
+    "throttled_share": ("throttled_ratio", "The share of busy time lost to a CPU limit.", 1),
     "slowdown": ("slowdown_ratio", "Time over CPU time, at the 95th percentile of sandboxes.", 1),
     "cpu_pressure": ("cpu_pressure_ratio", "The share of time that a task stalled for a CPU.", 1),
-    "memory_pressure": ("memory_pressure_ratio", "The same for memory.", 1),
-    "io_pressure": ("io_pressure_ratio", "The same for I/O.", 1),
+    "memory_pressure": ("memory_pressure_ratio", "The share of time stalled for memory.", 1),
+    "io_pressure": ("io_pressure_ratio", "The share of time stalled for I/O.", 1),
     "memory_mib": ("memory_bytes", "Memory that the sandboxes hold.", _MIB),
     "available_mib": ("available_bytes", "Memory that the host has free.", _MIB),
-    "pinned": ("pinned_sandboxes", "Those with one CPU for each vCPU.", 1),
-    "confined": ("confined_sandboxes", "Those kept to some of the CPUs.", 1),
-    "unpinned": ("unpinned_sandboxes", "Those that may run anywhere.", 1),
+    "pinned": ("pinned_sandboxes", "Sandboxes with one CPU for each vCPU.", 1),
+    "confined": ("confined_sandboxes", "Sandboxes kept to some of the CPUs.", 1),
+    "unpinned": ("unpinned_sandboxes", "Sandboxes that may run anywhere.", 1),
     "time": ("reading_timestamp_seconds", "When the latest reading was taken.", 1),
 }
 

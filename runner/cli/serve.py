@@ -15,9 +15,11 @@ _TEMPLATE = (
 _OWN = {
     "listen": text("HOST:PORT", "Listen at this address. Default: 127.0.0.1:49900."),
     "encrypted_network": switch(
-        "--encrypted-network", "Confirm that the network encrypts traffic, to listen off loopback."
+        "--encrypted-network", "Allow plain HTTP beyond this host, because the network encrypts it."
     ),
-    "tls_cert": path("FILE", "Speak HTTPS with this PEM certificate chain. It is reloaded."),
+    "tls_cert": path(
+        "FILE", "Serve HTTPS with this PEM certificate chain, and reload it when it changes."
+    ),
     "tls_key": path("FILE", "Take the certificate's private key from this PEM file."),
     "domain": text("NAME", "Tell clients that a sandbox's ports are at PORT-ID.NAME."),
     "fleet": text("HOSTS", "Join these agents: a DNS name, a list, or a file of HOST[:PORT]."),
@@ -30,19 +32,24 @@ _OWN = {
         "ADDRESS", "Share built templates through s3://BUCKET/PREFIX or REGISTRY/REPOSITORY."
     ),
     "template_cache_gib": text(
-        "GIB", "Evict idle templates past this much disk. Default: half of the free space."
+        "GIB",
+        "Evict idle templates when the cache is larger than this. Default: half of the free space.",
     ),
     "builds": text("N", "Run the steps of at most N builds at once. Default: 2."),
     "pool": text(
         "N",
-        "Keep this many sandboxes ready, and warm groups of as many. Default: the profile's, or 4.",
+        "Keep this many sandboxes ready, and start up to this many ahead for a group of rollouts. "
+        "Default: the profile's, or 4.",
     ),
     "create_wait": text(
         "SECONDS", "Let a request for a sandbox wait this long for room. Default: 10."
     ),
     "command_wait": text("SECONDS", "Let a command wait this long for its turn. Default: 50."),
     "drain": text("SECONDS", "End sandboxes this long after SIGTERM. Default: let them expire."),
-    "adopt_wait": text("SECONDS", "Keep microVMs this long for the next agent. Default: 600."),
+    "adopt_wait": text(
+        "SECONDS",
+        "After the agent exits, keep its microVMs this long for the next one. Default: 600.",
+    ),
     "placement": text(
         "NAME",
         "Without a profile, place sandboxes on CPUs this way: A to F, numa, l3 or isolated. "

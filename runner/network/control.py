@@ -63,7 +63,7 @@ class Gateway:
         self.ask("policy", address=address, policy=policy)
 
     def _store_policies(self) -> None:
-        """A gateway that is restarted reads this before it answers any sandbox."""
+        """Writes the policies to a file, which a restarted gateway reads before it answers."""
         write_whole(self._folder / POLICIES, json.dumps(self._policies).encode(), durable=False)
 
     def _answers(self) -> bool:

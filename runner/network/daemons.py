@@ -1,4 +1,4 @@
-"""Runs the network's long-lived programs. Each ends when we do, even if we are killed."""
+"""Runs the network's long-lived programs. Each ends with this process, even if that is killed."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Network namespaces that are held by descriptor, so they need no mount and end with us."""
+"""Network namespaces are held by descriptor, so they need no mount and end with this process."""
 
 import ctypes
 import fcntl

@@ -14,7 +14,7 @@ KEPT_PLACE_S = 35
 
 
 class Need(NamedTuple):
-    """What one holder counts for."""
+    """The seats, memory and disk that one admitted request takes."""
 
     seats: int = 1
     mib: int = 0
@@ -47,7 +47,7 @@ class Gate:
         wanted = map(sum, zip(*self._needs.values(), strict=True))
         limits = self.limit or math.inf, self.most_mib, self._most_disk_mib
         load = max((each / most for each, most in zip(wanted, limits, strict=False)), default=0)
-        return max(load, self.is_paused)
+        return max(load, float(self.is_paused))
 
     def join(self, need: Need = _ONE_SEAT) -> Ticket:
         """Joins the queue for admission, and returns a ticket. Every ticket must be given to

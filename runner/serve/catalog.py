@@ -192,7 +192,7 @@ class Catalog:
                 loaded.pin.close()
 
     async def operators(self, name: str) -> str | None:
-        """Returns the operator's template that has this name, or whose task has."""
+        """Returns the operator's template that has this name, or whose task has this name."""
         if name in self.named:
             return name
         if self._task_names is None:

@@ -137,7 +137,9 @@ class _Upload:
 
     async def add(self, path: str, read: Callable[[int], Awaitable[bytes]]) -> None:
         if len(self.written) >= MAX_FILES_AT_ONCE:
-            raise Refusal("out_of_range", f"One request may write {MAX_FILES_AT_ONCE} files.")
+            raise Refusal(
+                "out_of_range", f"One request may write at most {MAX_FILES_AT_ONCE} files."
+            )
         request, draft = self._request, {"path": path, "draft": secrets.token_hex(8)}
         offset, data = 0, await received(request, read(CHUNK_BYTES))
         try:
@@ -206,4 +208,6 @@ def _named(path: str | None) -> str:
 
 def _check_size(count: int) -> None:
     if count > MAX_TRANSFER_BYTES:
-        raise Refusal("out_of_range", f"One transfer may be {MAX_TRANSFER_BYTES >> 30} GiB.")
+        raise Refusal(
+            "out_of_range", f"One transfer may be at most {MAX_TRANSFER_BYTES >> 30} GiB."
+        )

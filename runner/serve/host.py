@@ -112,7 +112,7 @@ class Host:
         return sandbox
 
     async def adopt(self) -> None:
-        """Takes the orphans over. One that is slow to answer holds up only its own clients."""
+        """Takes over the previous agent's sandboxes. A slow one delays only its own clients."""
         for orphan in self.orphans:
             self.adopting[orphan.stored.id] = asyncio.ensure_future(self._adopt(orphan))
         if self.adopting:
@@ -259,7 +259,7 @@ class Host:
                     self.say(f"The placement of sandbox {sandbox.id} does not hold: {faults[0]}.")
 
     async def watch_templates(self) -> None:
-        """Fills the pools, and lets go of what is no longer asked for."""
+        """Refills the pools, unloads idle templates, and removes old build files."""
         for second in itertools.count():
             self.pools.refill()
             self.templates.unload_idle()

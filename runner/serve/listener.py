@@ -30,7 +30,8 @@ _LAST_REPLIES_S = 2
 
 
 class Listener:
-    """It is made before the host is, so that a wrong address or certificate is refused at once."""
+    """The agent's listening socket. It is opened before the host is made ready, so that a wrong
+    address or certificate is refused at once."""
 
     stand_in: StandIn | None = None
     _predecessor: Predecessor | None = None

@@ -29,10 +29,10 @@ class MemoryWatch:
             free_kib = self._total_kib - used_memory_kib()
             self._host.resident.pause(free_kib < self._low_kib)
             if free_kib < self._critical_kib and not self._host.pools.discard_warm():
-                await self._end_the_one_that_overran()
+                await self._end_furthest_over_share()
             await asyncio.sleep(_LOOK_EVERY_S)
 
-    async def _end_the_one_that_overran(self) -> None:
+    async def _end_furthest_over_share(self) -> None:
         sandboxes = [*self._host.sandboxes.values()]
         used = await asyncio.to_thread(lambda: {s: s.sandbox.own_kib() >> 10 for s in sandboxes})
         worst = max(used, key=lambda each: used[each] - self._share_mib(each), default=None)

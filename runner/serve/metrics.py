@@ -24,40 +24,64 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.setting = Info("tailwall_setting", "The setting that is held.", registry=self.registry)
-        self.resident = self._gauge("sandboxes_resident", "Sandboxes that clients have or await.")
-        self.resident_limit = self._gauge("sandboxes_resident_limit", "The most that are admitted.")
+        self.setting = Info(
+            "tailwall_setting",
+            "The version, backend, placement and profile in use.",
+            registry=self.registry,
+        )
+        self.resident = self._gauge(
+            "sandboxes_resident", "Sandboxes that are admitted, running or starting."
+        )
+        self.resident_limit = self._gauge(
+            "sandboxes_resident_limit", "The most sandboxes that may be resident."
+        )
         self.busy = self._gauge("sandboxes_busy", "Sandboxes that are running something.")
-        self.busy_limit = self._gauge("sandboxes_busy_limit", "Past this, commands queue.")
-        self.queued = self._gauge("queued", "Creates, and sandboxes' commands, waiting.", "limit")
+        self.busy_limit = self._gauge(
+            "sandboxes_busy_limit", "The most sandboxes that may be busy at once."
+        )
+        self.queued = self._gauge(
+            "queued", "Requests that are waiting for the resident or the busy limit.", "limit"
+        )
         self.pool_ready = self._gauge("pool_ready", "Warm sandboxes.", "template")
-        self.pool_target = self._gauge("pool_target", "What a pool fills to.", "template")
-        self.draining = self._gauge("draining", "1 after SIGTERM.")
+        self.pool_target = self._gauge(
+            "pool_target", "The number of sandboxes to keep warm.", "template"
+        )
+        self.draining = self._gauge("draining", "1 if the agent is draining, and otherwise 0.")
         self.seats_wanted = self._gauge("seats_wanted", "Seats that are taken or queued for.")
-        self.promised_slowdown = self._gauge("promised_slowdown", "The profile's `slowdown`.")
+        self.promised_slowdown = self._gauge(
+            "promised_slowdown", "The slowdown that the profile predicts."
+        )
         self._slowdown = self._gauge(
-            "slowdown", "Sandboxes' CPU time and wait for a CPU, over their CPU time, lately."
+            "slowdown", "Sandboxes' recent CPU time plus CPU wait, divided by their CPU time."
         )
         self._used_s = self._waited_s = self._counted_at = 0.0
         self.pressure = self._gauge(
             "host_cpu_pressure_ratio", "Share of the last 10 s in which a task waited for a CPU."
         )
-        self.refused = self._counter("refused", "Creates and commands turned away.", "reason")
+        self.refused = self._counter(
+            "refused", "Requests and connections that were refused.", "reason"
+        )
         self.ended = self._counter("sandboxes_ended", "Sandboxes that have ended.", "reason")
         self.launch_failures = self._counter("launch_failures", "Sandboxes that did not start.")
         self.placement_faults = self._counter(
-            "placement_faults", "Read-backs that differed from the plan."
+            "placement_faults", "Checks that found a sandbox placed otherwise than planned."
         )
         self._cpu = self._counter("sandbox_cpu_seconds", "Time that sandboxes ran on a CPU.")
         self._wait = self._counter(
             "run_queue_wait_seconds", "Time that sandboxes were ready to run and had no CPU."
         )
-        creates = self._histogram("create_seconds", "A create, with its wait for room.", "source")
+        creates = self._histogram(
+            "create_seconds", "The time that a create took, including its wait for room.", "source"
+        )
         self.create_seconds = {source: creates.labels(source) for source in ("pool", "launch")}
-        self.launch_seconds = self._histogram("launch_seconds", "Starting one sandbox.")
-        self.command_seconds = self._histogram("command_seconds", "A command, once admitted.")
+        self.launch_seconds = self._histogram(
+            "launch_seconds", "The time that one sandbox took to start."
+        )
+        self.command_seconds = self._histogram(
+            "command_seconds", "The time that a command ran for."
+        )
         self.command_wait_seconds = self._histogram(
-            "command_wait_seconds", "A command's wait for admission."
+            "command_wait_seconds", "The time that a command waited for the busy limit."
         )
         # Prometheus sees no increase in a series that first appears with the value 1.
         for reason in ("resident", "busy", "draining", "connections"):

@@ -157,8 +157,8 @@ class Pools:
             await asyncio.wait(self._under_way)
 
     def expect_group(self, template: ReadyTemplate) -> None:
-        """Notes a create. Groups are taken to be as large as the largest recent one, so that tasks
-        that are each run once soon warm nothing."""
+        """Counts a create, and expects the rest of its group. A group is assumed to be as large as
+        the largest recent one, so if every task runs only once, warming soon stops."""
         pool = self._pool_of(template)
         pool.asked, pool.asked_at = pool.asked + 1, time.monotonic()
         if pool.follows_demand:

@@ -84,7 +84,9 @@ class PortProxy:
             return web.Response(status=error.status if error.status >= 400 else 502, text=refused)
         except aiohttp.ClientError:
             self._host.find(sandbox.id, "gone")
-            raise Refusal("gone", f"The server at port {port} gave no whole HTTP reply.") from None
+            raise Refusal(
+                "gone", f"The server at port {port} did not send a complete HTTP reply."
+            ) from None
         finally:
             turn.end()
 
@@ -95,7 +97,7 @@ class PortProxy:
         options: dict[str, Any] = {"autoping": False, "max_msg_size": MAX_MESSAGE_BYTES + 1}
         protocols = [name.strip() for name in offered if name.strip()]
         if not web.WebSocketResponse(protocols=protocols).can_prepare(request):
-            raise Refusal("invalid_argument", "The request is not a whole WebSocket handshake.")
+            raise Refusal("invalid_argument", "The request is not a complete WebSocket handshake.")
         async with self._session.ws_connect(
             url, headers=headers, protocols=protocols, **options
         ) as guest:

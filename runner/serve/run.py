@@ -218,7 +218,7 @@ async def _run(host: Host, listener: Listener) -> bool:
 
 
 async def _hand_over(host: Host, listener: Listener, asked: asyncio.Event) -> None:
-    """Exits with nothing undone, so that the next agent finds what it would after a crash."""
+    """Exits without cleaning up, so that the next agent finds the same state as after a crash."""
     await asked.wait()
     if listener.stand_in:
         try:

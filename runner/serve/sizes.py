@@ -73,7 +73,7 @@ class Sizes:
         if need.disk_mib > self.most_disk_mib:
             return f"each has {spec.disk_mib} MiB of disk, and {self.most_disk_mib} MiB are free"
         if spec.hugepages and (spec.mem_mib or 0) % 2:
-            return f"each has {spec.mem_mib} MiB, which is no whole number of huge pages"
+            return f"each has {spec.mem_mib} MiB, which is not a whole number of huge pages"
         if need.seats > seats:
             size = f"{spec.vcpus} vCPUs and {spec.mem_mib} MiB"
             return f"its {size} take {need.seats} seats, and a sandbox can have {seats}"

@@ -1,4 +1,4 @@
-"""Frames a command's stream so that, if the agent dies, its client sees a drop that it can mend.
+"""Frames a command's stream so that its client reattaches if the agent dies.
 
 E2B's SDK takes a chunked body that is cut short for a lost sandbox. Harbor reattaches only after a
 reset, or a body that ends cleanly with no exit status.

@@ -1,4 +1,4 @@
-"""An agent's dealings with its own stand-in, and with that of the agent before it."""
+"""Starts this agent's stand-in, and takes the address over from the previous agent's stand-in."""
 
 import json
 import socket
@@ -46,7 +46,7 @@ class StandIn:
 
 
 class Predecessor:
-    """The last agent's stand-in, if there is one. Unless it is relieved, it carries on."""
+    """The previous agent's stand-in, if there is one. It keeps running until `relieve`."""
 
     def __init__(self) -> None:
         self._link, self._news = socket.socket(socket.AF_UNIX), OTHER_ADDRESS

@@ -1,4 +1,4 @@
-"""Reads which template a request is about. A template's id is its name, so the request alone says.
+"""Reads which template a request is about. A template's id is its name, so no lookup is needed.
 
 A reference is `NAME`, `NAME:TAG`, `NAME:BUILD_ID`, or `docker://IMAGE` for an image in a registry.
 """

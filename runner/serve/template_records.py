@@ -105,7 +105,7 @@ class BuiltTemplate(Record):
 
 
 class Records:
-    """If there is a store, it has the truth, and this host's files are copies for an outage."""
+    """Reads and changes the records. With a store, this host's files are copies for an outage."""
 
     def __init__(self, store: TemplateStore | None, say: Say) -> None:
         self.store, self._say, self._folder = store, say, private_cache("templates")

@@ -249,14 +249,18 @@ async def _check_was_built(host: Host, name: str) -> None:
 
 async def _check_is_free(host: Host, name: str) -> None:
     if name in RESERVED or await host.templates.operators(name):
-        raise Refusal("invalid_argument", f"The name {name!r} is this host's own. Choose another.")
+        raise Refusal(
+            "invalid_argument", f"The name {name!r} is reserved on this host. Choose another."
+        )
 
 
 def _check_fits(host: Host, build: Build) -> None:
     sizes = host.templates.sizes
     if (build.vcpus or 0) > (most := min(sizes.cpus, _MOST_VCPUS)):
         problem = f"Sandboxes of the template {build.name} can never fit on this host"
-        raise Refusal("invalid_argument", f"{problem}: each has {build.vcpus} vCPUs, past {most}.")
+        raise Refusal(
+            "invalid_argument", f"{problem}: each has {build.vcpus} vCPUs, and the limit is {most}."
+        )
     try:
         sizes.of(host.templates.spec_of(build), build.name)
     except BadInput as error:

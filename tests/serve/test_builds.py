@@ -189,7 +189,7 @@ async def test_a_bad_request_is_refused_with_its_cause(agent):
         for name, recipe, size, said in [
             ("../up", {}, {}, "letters, digits"),
             ("t:a/b", {}, {}, "letters, digits"),
-            ("base", {}, {}, "this host's own"),
+            ("base", {}, {}, "reserved on this host"),
             ("t", {}, {"memoryMB": 1 << 30}, "can never fit"),
             ("t", {}, {"cpuCount": 3}, "can never fit"),
             ("t", {}, {"memoryMB": 1}, "memoryMB"),

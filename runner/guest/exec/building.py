@@ -1,5 +1,5 @@
-"""Answers the requests of a sandbox in which a template is built. They need no program of the
-image's, which may have none."""
+"""Answers the requests of a sandbox in which a template is built. They run no programs, since
+the image may have none."""
 
 import gzip
 import os

@@ -1,4 +1,4 @@
-"""The connection to the host agent. In a microVM, the next agent's can take its place."""
+"""The connection to the host agent. In a microVM, a new host agent can reconnect."""
 
 import select
 import socket
@@ -12,7 +12,8 @@ _RECEIVE_BYTES = 120 * 1024  # malloc would map and unmap a larger buffer for ev
 
 
 class HostLink:
-    """It raises OSError, in `flush` or the poller, once the host agent has gone for good."""
+    """Receives requests and sends replies. Once the host agent has gone and no other is awaited,
+    `flush` or the poller raises OSError."""
 
     def __init__(
         self,

@@ -1,4 +1,9 @@
-"""Runs a workload's programs, keeps the end of their output, and counts their CPU use."""
+"""Runs a workload's programs, keeps the end of their output, and counts their CPU use.
+
+This runs one program to its end inside a timed sample, so it sets up as little as it can. A replay
+also needs deadlines and the output of background servers, and uses `events.py` for those. A served
+command's output must be streamed whole, which `exec/command.py` does.
+"""
 
 import os
 import select

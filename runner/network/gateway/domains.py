@@ -63,7 +63,7 @@ class DomainProxy:
     async def _connect(
         self, name: str, port: int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """The hub's rules refuse an address that is private."""
+        """Connects to the first address that answers. The hub's rules refuse private ones."""
         for address in await self._resolver.addresses(name):
             with suppress(OSError):
                 async with asyncio.timeout(_OPENING_S):

@@ -47,13 +47,13 @@ class Lookups(socketserver.ThreadingUnixStreamServer):
         self.is_recording = True
 
     def replay(self) -> dict[str, Response]:
-        """A fetch that is still under way adds to the old object, and is never served."""
+        """Stops recording, and returns the responses. A fetch that ends later is never served."""
         self.is_recording = False
         self.recording = Recording(self.recording.folder, dict(self.recording.responses))
         return self.recording.responses
 
     def handle_error(self, *_: object) -> None:
-        """A sandbox that hangs up is no fault, and nginx answers 502 to any other."""
+        """Ignores errors. A sandbox may hang up at any time, and nginx answers 502 otherwise."""
 
 
 class _Lookup(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Counts what the sandboxes download, from nginx's log, and what they ask for in vain."""
+"""Counts what the sandboxes download, from nginx's log, and the requests that failed."""
 
 import asyncio
 import os

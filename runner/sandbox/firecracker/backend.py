@@ -115,7 +115,7 @@ class FirecrackerBackend(Backend):
         self._leave.close()
 
     def _put_back(self) -> None:
-        """A host agent that fails to start leaves what it was to adopt for the next one."""
+        """Restores the host. MicroVMs that an agent failed to adopt are left for the next one."""
         if self.kept and (kept := living()):
             clear_around(kept)
         else:
@@ -208,7 +208,7 @@ class FirecrackerBackend(Backend):
         return replace(setup, image=image, files=_jail_files(image, in_use))
 
     def _check_can_network(self) -> None:
-        """A microVM can always have one."""
+        """Raises nothing, since a microVM can always have a network."""
 
     def cannot_switch_smt(self) -> str | None:
         return self._smt.cannot_switch()

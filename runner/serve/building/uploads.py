@@ -54,7 +54,9 @@ class Uploads:
                         break
                     await asyncio.to_thread(draft.write, piece)
                 else:
-                    raise Refusal("out_of_range", f"An upload may be {MAX_UPLOAD_BYTES >> 30} GiB.")
+                    raise Refusal(
+                        "out_of_range", f"An upload may be at most {MAX_UPLOAD_BYTES >> 30} GiB."
+                    )
             await asyncio.to_thread(self.keep, folder / "draft", files_hash)
 
     def keep(self, draft: Path, files_hash: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from runner.serve.protocol import Body
 
 _ASKED = 4
-"""A create first asks this many hosts that its template favours, and as many others."""
+"""A create first asks this many hosts chosen by its template's name, and as many others."""
 _WORTH_OF_TEMPLATE = 0.25
 """A host that has the template is preferred until it is fuller by this share of its seats."""
 

@@ -18,7 +18,7 @@ OFFER_ROUTE = "POST /fleet/offer"
 _FIRST_OFFERS_S, _ALL_OFFERS_S = 1, 3
 _MADE, _TAKEN, _FULL, _DRAINING = 201, 409, 429, 503
 _MOST_FAILURES = 3
-"""One host that cannot start sandboxes must not fail creates, nor one broken template try all."""
+"""A create tries other hosts after a failure, but a broken template must not try them all."""
 
 
 class Creates:

@@ -24,8 +24,8 @@ class _Question(Body):
 
 
 class Templates:
-    """A template's agent is the first in its order, unless another one has been asked to build it.
-    So a build keeps its agent when hosts come and go."""
+    """Forwards requests about templates. They go to the first agent in `in_order_for`, unless
+    another was asked to build the template, so a build keeps its agent when hosts come and go."""
 
     def __init__(self, host: Host, peers: Peers) -> None:
         self._host, self._peers = host, peers
