@@ -36,6 +36,7 @@ class Daemon:
         self.name, self._command, self._log = name, command, log
         self._is_ready, self._descriptors = is_ready, descriptors
         self._closed, self._starting = threading.Event(), threading.Lock()
+        self._cpus: Collection[int] = ()
         self._start()
 
     def _start(self) -> None:
@@ -78,8 +79,17 @@ class Daemon:
                     if not self._closed.is_set():
                         self._stop()
                         self._start()
+                        self.run_on(self._cpus)
 
         threading.Thread(target=watch, name=self.name, daemon=True).start()
+
+    def run_on(self, cpus: Collection[int]) -> None:
+        """Keeps the program on these CPUs, also after a restart. With none, it stays as it is."""
+        self._cpus = cpus
+        for process in self.processes() if cpus else ():
+            with suppress(psutil.Error, OSError):
+                for thread in process.threads():
+                    os.sched_setaffinity(thread.id, cpus)
 
     def processes(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
@@ -99,10 +109,3 @@ class Daemon:
         except subprocess.TimeoutExpired:
             os.killpg(self._shell.pid, 9)
             self._shell.wait()
-
-
-def pin(processes: Sequence[psutil.Process], cpus: Collection[int]) -> None:
-    for process in processes:
-        with suppress(psutil.Error, OSError):
-            for thread in process.threads():
-                os.sched_setaffinity(thread.id, cpus)

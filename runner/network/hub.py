@@ -19,7 +19,7 @@ from runner.model.remarks import Say, silent
 from runner.network import uplinks
 from runner.network.addresses import GATEWAY
 from runner.network.control import Gateway
-from runner.network.daemons import Daemon, pin
+from runner.network.daemons import Daemon
 from runner.network.links import KeptLink, Link, LinkPool
 from runner.network.namespaces import Namespace, NoNetwork
 from runner.network.policy import Policy
@@ -120,7 +120,8 @@ class Network:
 
     def run_on(self, cpus: Collection[int]) -> None:
         """Moves the network's own programs to these CPUs."""
-        pin([process for daemon in self._daemons for process in daemon.processes()], cpus)
+        for daemon in self._daemons:
+            daemon.run_on(cpus)
         if self.proxy:
             self.proxy.cpus = len(cpus)
 
