@@ -69,9 +69,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-if __name__ == "__main__":
-    ThreadingHTTPServer.address_family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
-    ThreadingHTTPServer.request_queue_size = 200
-    server = ThreadingHTTPServer((sys.argv[1], int(sys.argv[2])), Handler)
-    print("ready", flush=True)
-    server.serve_forever()
+ThreadingHTTPServer.address_family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
+ThreadingHTTPServer.request_queue_size = 200
+server = ThreadingHTTPServer((sys.argv[1], int(sys.argv[2])), Handler)
+print("ready", flush=True)
+server.serve_forever()
