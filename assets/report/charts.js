@@ -38,6 +38,7 @@ function trace(chart, series, colour, look) {
     hovertemplate: "%{x}: %{y:,.3~r}<extra>%{fullData.name}</extra>",
   };
   if (!bars) {
+    drawn.cliponaxis = false;
     drawn.mode = { lines: "lines+markers", curves: "lines", dots: "markers" }[chart.style];
     drawn.line = { color: colour, width: 2, dash: series.dashed ? "dot" : "solid" };
     Object.assign(drawn.marker, { size: 6, opacity: chart.style === "dots" ? 0.65 : 1 });
@@ -69,7 +70,7 @@ function markShape(mark, look) {
   const across = mark.axis === "x" ? "y" : "x";
   const band = mark.until !== null;
   return {
-    type: band ? "rect" : "line", layer: "below",
+    type: band ? "rect" : "line", layer: band ? "below" : "above",
     [`${mark.axis}0`]: mark.value, [`${mark.axis}1`]: mark.until ?? mark.value,
     [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
     fillcolor: look.bad, opacity: band ? 0.14 : 1,
@@ -77,27 +78,33 @@ function markShape(mark, look) {
   };
 }
 
+// A level line is named in the legend, since the figures can cross it anywhere.
+const isLevel = (mark) => mark.axis === "y";
+
 function markLabel(mark, chart, look) {
-  const scaled = (value) => (chart[`log_${mark.axis}`] ? Math.log10(value) : value);
+  const scaled = (value) => (chart.log_x ? Math.log10(value) : value);
   const middle = (scaled(mark.value) + scaled(mark.until ?? mark.value)) / 2;
-  const place = mark.axis === "x"
-    ? { x: middle, yref: "paper", y: 1 }
-    : { y: middle, xref: "paper", x: 1, xanchor: "right" };
+  const place = { x: middle, yref: "paper", y: 1 };
   const color = mark.until === null ? look.quiet : look.bad;
   const anchor = mark.inside ? { xanchor: "left", yanchor: "top" } : { yanchor: "bottom" };
   return { ...place, ...anchor, text: plain(mark.label), showarrow: false, font: { color } };
 }
 
+function legendItem(name, colour, line) {
+  const item = document.createElement("li");
+  const swatch = document.createElement("i");
+  swatch.style.color = colour;
+  swatch.className = line;
+  item.append(swatch, name);
+  return item;
+}
+
 function drawLegend(list, chart, palette) {
   const named = chart.series.length > 1 ? chart.series : [];
-  list.replaceChildren(...named.map((series, i) => {
-    const item = document.createElement("li");
-    const swatch = document.createElement("i");
-    swatch.style.color = palette[i];
-    swatch.classList.toggle("dashed", series.dashed);
-    item.append(swatch, series.name);
-    return item;
-  }));
+  list.replaceChildren(
+    ...named.map((series, i) => legendItem(series.name, palette[i], series.dashed ? "dashed" : "")),
+    ...chart.marks.filter(isLevel).map((mark) => legendItem(mark.label, "", "level")),
+  );
 }
 
 function draw(plot) {
@@ -120,7 +127,7 @@ function draw(plot) {
       ...(!chart.log_y && { autorangeoptions: { include: chart.y_includes } }),
     },
     shapes: chart.marks.map((mark) => markShape(mark, look)),
-    annotations: chart.marks.map((mark) => markLabel(mark, chart, look)),
+    annotations: chart.marks.filter((mark) => !isLevel(mark)).map((mark) => markLabel(mark, chart, look)),
   }, { displayModeBar: false });
 }
 

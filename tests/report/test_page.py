@@ -87,6 +87,24 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(visit, report):
     assert page.evaluate(brightness, ["body", "backgroundColor"]) > 200
 
 
+def test_a_phone_shows_every_verdict_and_breaks_no_flag(visit, report):
+    page = visit(report, viewport={"width": 360, "height": 700})
+    edges = page.locator(".tag").evaluate_all(
+        "all => all.map(e => e.getBoundingClientRect().right)"
+    )
+    lines = page.locator(".flag").evaluate_all("all => all.map(e => e.getClientRects().length)")
+
+    assert len(edges) == 9 and max(edges) < 360
+    assert set(lines) == {1}
+
+
+def test_a_limit_is_named_in_the_legend_where_no_line_crosses_it(visit, report):
+    chart = visit(report).locator(".chart").first
+
+    assert chart.locator(".legend").inner_text() == "limit 1.1"
+    assert "limit" not in chart.locator(".plot").text_content()
+
+
 def test_it_prints_whole_and_dark_on_light(visit, report):
     page = visit(report, color_scheme="dark")
 
