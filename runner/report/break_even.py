@@ -70,7 +70,7 @@ def break_even_chart(ranking: FleetRanking) -> Chart | None:
         log_x=True,
         y_includes=(0, 10),
         marks=marks,
-        caption="The cost of an hour's training: the line at zero wins."
+        caption="The lines compare the cost of an hour's training, and the one at zero wins."
         + " Each type is at its best placement and density for that price." * several,
     )
 

@@ -115,7 +115,7 @@ def _answer(comparison: Comparison) -> Answer:
         sentences.append(f"The ratio could still be as low as {low:.2f} or as high as {high:.2f}.")
     if untold := [cell for cell in cells if cell.finding == "cannot tell"]:
         why = untold[0].reason or "an interval needs 3 repeats on each side"
-        sentences.append(f"No finding for {counted(len(untold), 'cell')}: {why}.")
+        sentences.append(f"There is no finding for {counted(len(untold), 'cell')}: {why}.")
     if comparison.also_differs:
         sentences.append(f"These differ too: {', '.join(comparison.also_differs)}.")
     return Answer(f"{comparison.other} against {comparison.base}", headline, sentences)

@@ -45,7 +45,7 @@ def _answer(
     best = ranking.fleets[0] if ranking.fleets else None
     if best and best.training_usd_per_hour:
         headline, *sentences = _verdict(lead, ranking)
-        sentences += [f"By the price of hosts alone: {_bought(plain)}"] * bool(within)
+        sentences += [f"By the price of hosts alone, choose {_bought(plain)}"] * bool(within)
     else:
         headline, sentences = f"{lead}: {_bought(plain)}", []
         if best and (best.usd_per_hour or 0) < (plain.usd_per_hour or 0):

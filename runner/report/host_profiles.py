@@ -9,7 +9,7 @@ from runner.analysis.mixed_fleet import MixedFleet
 from runner.model.configs import config_label
 from runner.report.compose import notices
 from runner.report.document import Answer, Code, Document, Table, Text
-from runner.report.wording import counted, dollars, interval, printable, workload_label
+from runner.report.wording import counted, dollars, interval, printable, sandboxes, workload_label
 
 
 def profiles_document(
@@ -40,11 +40,13 @@ def _entry(name: str, held: HostSetting, check: str | None) -> Answer:
     launches = f", and starts {profile.launches} at once" if profile.launches else ""
     return Answer(
         printable(name),
-        f"At most {profile.max_resident} sandboxes, {profile.max_busy} of them busy, "
-        f"placed as {config_label(profile.placement, profile.smt)}.",
+        f"A host holds at most {sandboxes(profile.max_resident or 0)}, "
+        f"{profile.max_busy} of them busy, placed as {config_label(profile.placement, profile.smt)}.",
         [
             f"It keeps {profile.pool} warm{launches}.",
-            printable(f"Measured with {workload_label(held.fleet, True)}, in {profile.run}."),
+            printable(
+                f"The run {profile.run} measured it with {workload_label(held.fleet, True)}."
+            ),
             *map(printable, held.notes),
             *["Once one host serves it, check that its tail is flat:"] * bool(check),
         ],
@@ -65,8 +67,8 @@ def _alone(held: Mapping[str, HostSetting]) -> Answer:
     rollouts = counted(fleets[0].rollouts, "rollout")
     return Answer(
         "Fleets of one type",
-        f"For {rollouts} at once.",
-        ["--rollouts gives another size, and `report` with it says which type wins."],
+        f"{'Each of these fleets' if len(fleets) > 1 else 'This fleet'} holds {rollouts} at once.",
+        ["Give --rollouts for another size, or give it to `report` to see which type wins."],
         blocks=[Table.of(columns)],
     )
 
@@ -84,7 +86,7 @@ def _mixed(fleet: MixedFleet) -> Answer:
     ]
     return Answer(
         "A mixed fleet",
-        f"{counted(fleet.rollouts, 'rollout')} for {dollars(fleet.usd_per_hour)} an hour.",
+        f"It holds {counted(fleet.rollouts, 'rollout')} for {dollars(fleet.usd_per_hour)} an hour.",
         sentences,
         blocks=[Table(["type", "hosts", "weight"], rows)],
     )
@@ -95,6 +97,6 @@ def _autoscaled(ceiling: Ceiling) -> Answer:
     return Answer(
         "With autoscaling",
         f"Up to {counted(ceiling.hosts, 'host')}, for "
-        f"{cost if ceiling.usd_per_hour else 'a price that is not known'}.",
+        f"{cost if ceiling.usd_per_hour else 'a price that is not known'}, may run.",
         [f"nodepool.yaml stops Karpenter at {ceiling.vcpus:,} vCPUs. --max-hosts changes that."],
     )

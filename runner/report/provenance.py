@@ -15,6 +15,7 @@ from runner.report.document import Block, Code, Section, Table, Text
 from runner.report.wording import dollars, duration
 
 _HOSTS_IN_A_TABLE = 4
+_SMT_STATES = {"notsupported": "not supported", "notimplemented": "not supported"}
 _DEFAULTS = SweepSpec().model_dump(mode="json", exclude={"configs", "backend"})
 
 
@@ -32,7 +33,7 @@ def provenance_section(hosts: Sequence[HostResults]) -> Section:
         if tool := own[0].host.imported_from:
             blocks.append(Text(f"{run} was imported from results that {tool} wrote."))
         elif "observed" not in own[0].host.spec:
-            blocks += [Text(f"To measure {run} again:"), Code(reproducing_command(own))]
+            blocks += [Text(f"This command measures {run} again:"), Code(reproducing_command(own))]
     return Section("Where these figures came from", blocks, appendix=True)
 
 
@@ -52,7 +53,7 @@ def host_facts(results: HostResults) -> dict[str, str]:
         "layout": layout
         and f"sockets {len(layout.sockets)}, cores {len(layout.cores)}, "
         f"NUMA nodes {len(layout.cpu_nodes)}, L3 domains {len(layout.l3)}",
-        "SMT as found": host.smt,
+        "SMT as found": host.smt and _SMT_STATES.get(host.smt, host.smt),
         "CPU quota": host.cpu_quota,
         "memory": host.memory_kib and f"{host.memory_kib / 2**20:,.0f} GiB",
         "page size": host.page_size and f"{host.page_size // 1024} KiB",
@@ -73,8 +74,8 @@ def _history(results: HostResults) -> dict[str, str]:
     host = results.host
     price = host.usd_per_hour and f"{dollars(host.usd_per_hour)} an hour ({host.price_source})"
     history = {"price": price or "unknown"}
-    if not host.imported_from:
-        history["started"] = host.created or ""
+    if host.created and not host.imported_from:
+        history["started"] = host.created.replace("T", " ").replace("+00:00", " UTC")
     if not host.imported_from and "observed" not in host.spec:
         seconds = sum(part.info.seconds or 0 for part in results.stored.parts)
         history["time measuring"] = duration(seconds)
@@ -86,14 +87,16 @@ def _history(results: HostResults) -> dict[str, str]:
 def reproducing_command(hosts: Sequence[HostResults]) -> str:
     first = hosts[0].host
     names = [each.stored.info.name for each in hosts]
-    if names == ["local"]:
+    if first.is_service:
+        where = []  # --service is among the settings.
+    elif names == ["local"]:
         where = ["--local"]
     else:
         in_lab = all(name.replace("-", ".").split(".")[0] in catalogue().families for name in names)
         where = ["--hosts" if in_lab else "--ssh", ",".join(names)]
     settings = first.spec | {"seed": first.seed}
     flags = [word for key, value in settings.items() for word in _as_flag(key, value)]
-    return shlex.join(["python", "-m", "runner", first.kind, *where, *flags])
+    return shlex.join(["tailwall", first.kind, *where, *flags])
 
 
 def checking_command(host: HostFigures, density: int) -> str | None:

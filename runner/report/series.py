@@ -14,6 +14,7 @@ from runner.report.wording import (
     cautions_in,
     failure_remarks,
     host_label,
+    located,
     number,
     printable,
     service_remarks,
@@ -74,9 +75,9 @@ def remarks(cells: Sequence[Cell], host: HostFigures, name: Callable[[Cell], str
         for remark in found:
             where.setdefault(remark, []).append(name(cell))
     lines = [
-        f"{remark} [{'every row' if len(at) == len(cells) else ', '.join(at)}]"
+        located(remark, "every row" if len(at) == len(cells) else ", ".join(at))
         for remark, at in where.items()
     ]
     if why := host.sandbox.get("why_not_isolated"):
-        lines.append(f"Note: sandboxes were not isolated: {why}")
+        lines.append(f"Note: sandboxes were not isolated: {why.rstrip('.')}.")
     return [Text(printable(x, 600), "quiet" if x.startswith("Note") else "warning") for x in lines]

@@ -31,7 +31,9 @@ def startup_chapter(summary: Summary, hosts: Sequence[HostResults]) -> Chapter:
 def _launches_answer(best: BestLaunches, host: HostFigures) -> Answer:
     sentences = [f"A burst of {best.burst} is then all answered in {_ms(best.whole_burst_ms)}."]
     if best.within_noise:
-        sentences.append(f"Not measurably slower: {', '.join(map(str, best.within_noise))}.")
+        sentences.append(
+            f"It is not measurably slower with {', '.join(map(str, best.within_noise))}."
+        )
     if best.failed:
         sentences.append(f"Samples failed with {', '.join(map(str, best.failed))}.")
     headline = f"From {_WORDS[best.mode]}, --launches {best.launches} was best."
@@ -57,7 +59,7 @@ def _answer(title: str, modes: dict[str, list[StartupCell]]) -> Answer:
     if (pool := modes.get("pool")) and pool[0].idle_pss_mib:
         sentences.append(f"An idle sandbox in the pool holds {number(pool[0].idle_pss_mib)} MiB.")
     stats = [Stat(_ms(cell.p50_ms), f"{cell.mode}, median") for cell in smallest if cell.p50_ms]
-    return Answer(title, f"The median first reply: {times}.", sentences, stats)
+    return Answer(title, f"The median first reply takes {times}.", sentences, stats)
 
 
 def _at_once(cell: StartupCell) -> str:
@@ -83,7 +85,7 @@ def _table(cells: Sequence[StartupCell]) -> Table:
         )
         for cell in cells
     ]
-    caption = "Milliseconds from asking for a sandbox to the end of its first command."
+    caption = "Times are milliseconds from asking for a sandbox to the end of its first command."
     return Table((*headings, "idle\nMiB"), rows, caption=caption)
 
 
@@ -108,4 +110,6 @@ def _chart(modes: dict[str, list[StartupCell]]) -> Chart:
         series.append(Series(f"{mode}, p50", bursts, [c.p50_ms for c in cells], colour_of=mode))
         tail = [cell.p95_ms for cell in cells]
         series.append(Series(f"{mode}, p95", bursts, tail, dashed=True, colour_of=mode))
-    return Chart("Time to the first reply", "sandboxes asked for at once", "ms", series, log_y=True)
+    return Chart(
+        "Time to the first reply", "sandboxes asked for at once", "milliseconds", series, log_y=True
+    )

@@ -7,6 +7,8 @@ from runner.model.backends import backend_kind
 from runner.report.document import Block, Document, Section, Table, Text
 from runner.report.wording import counted, dollars, duration, number
 
+# The lab's default hosts, and one with half and one with twice their memory for each vCPU.
+_SHOWN_TYPES = {f"{family}.metal-48xl" for family in ("c8i", "m8a", "m8g", "m8i", "m9g", "r8i")}
 _HEADINGS = (
     "Task",
     "Episode",
@@ -23,6 +25,7 @@ _HEADINGS = (
 def check_document(checked: Mapping[str, Any]) -> Document:
     episodes = checked["episodes"]
     table = Table(_HEADINGS, [_cells(row) for row in episodes], left=(0, 1, 8))
+    table = table.without_empty_columns() if episodes else table
     problems: list[Block] = [
         *(
             Text(f"{r['task']}, {r['episode']}: {r['problem']}", "bad")
@@ -43,14 +46,15 @@ def check_document(checked: Mapping[str, Any]) -> Document:
 
 
 def _forecast(forecast: Mapping[str, Any]) -> Section:
-    types = forecast["instance_types"]
+    known = forecast["instance_types"]
+    types = [each for each in known if each["instance_type"] in _SHOWN_TYPES]
     columns = {
         "Instance type": [each["instance_type"] for each in types],
         "CPUs\nhold": [_about(each["cpu"]) for each in types],
         "Memory\nholds": [_about(each["memory"]) for each in types],
         "Memory,\nby peaks": [_about(each["memory_by_peaks"]) for each in types],
         "Time to\nmeasure": [duration(each["seconds_to_measure"]) for each in types],
-        "Price": [dollars(each["usd_to_measure"]) for each in types],
+        "Price to\nmeasure": [dollars(each["usd_to_measure"]) for each in types],
     }
     waits = f"It assumes model waits of --think-time {forecast['think_time']}."
     if forecast["think_time"] in (None, "0"):
@@ -59,7 +63,8 @@ def _forecast(forecast: Mapping[str, Any]) -> Section:
         Table.of(columns).without_empty_columns(),
         Text(
             f"This is a forecast, and only `sweep` measures the wall. {waits} The time and the "
-            "price are for one host and one placement, with its boot.",
+            "price are for one host and one placement, with its boot. "
+            f"--json has all {len(known)} instance types.",
             "quiet",
         ),
     ]

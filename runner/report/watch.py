@@ -8,8 +8,8 @@ from runner.analysis.findings import HostResults
 from runner.analysis.watch import Watched, readings_of
 from runner.model.observed import Reading
 from runner.model.run import HostInfo
-from runner.report.document import Answer, Chapter, Chart, Mark, Section, Series, Table
-from runner.report.wording import duration, host_label, percent, sandboxes
+from runner.report.document import Answer, Chapter, Chart, Mark, Section, Series, Table, Text
+from runner.report.wording import duration, host_label, percent, sandboxes, verdict_tag
 
 _OBSERVED = (
     "The load was observed and not controlled, so anything that rose with it could be the cause."
@@ -50,7 +50,7 @@ def _headline(found: Watched) -> str:
     if not found.most_resident:
         return "No sandbox was seen."
     if found.wall_busy:
-        return f"Sandboxes waited for a CPU from {found.wall_busy:.0f} busy on."
+        return f"Sandboxes waited for a CPU once {found.wall_busy:.0f} were busy."
     if found.flat_to_busy:
         return f"No wall was seen, up to {found.flat_to_busy:.1f} busy sandboxes."
     return "Too little work was seen to judge."
@@ -65,8 +65,8 @@ def _sentences(found: Watched, host: HostFigures) -> Iterator[str]:
         )
         return
     yield (
-        f"In {duration(found.seconds)}, up to {sandboxes(found.most_resident)} "
-        f"({_placed(found.fullest)}), with {found.peak_busy:.1f} busy at the peak."
+        f"In {duration(found.seconds)}, the host held up to {sandboxes(found.most_resident)} "
+        f"({_placed(found.fullest)}). In 95% of readings, at most {found.peak_busy:.1f} were busy."
     )
     if found.share_past_wall:
         yield (
@@ -94,19 +94,19 @@ def _chart(found: Watched, results: HostResults) -> Chart:
         [Series("each reading", [each.busy for each in shown], [each.slowdown for each in shown])],
         style="dots",
         y_includes=(1, limit),
-        marks=[Mark("y", limit, f"{limit:g}")],
+        marks=[Mark("y", limit, f"limit {limit:g}")],
         caption=_OBSERVED,
     )
 
 
 def _table(found: Watched) -> Table:
-    rows = [
+    rows: list[Sequence[str | Text]] = [
         (
             f"{each.busy:.1f}",
             str(each.readings),
             percent(each.wait_share),
             f"{each.slowdown:.2f}",
-            each.verdict,
+            verdict_tag(each.verdict),
         )
         for each in found.levels
     ]

@@ -21,9 +21,11 @@ from runner.model.backends import backend_kind
 from runner.model.configs import config_label
 from runner.model.run import HostInfo
 from runner.model.sandbox_settings import SETTINGS
+from runner.report.document import Text, Tone
 
+_VERDICT_TONES: dict[str | None, Tone] = {"ok": "good", "inconclusive": "warning"}
 ADVICE = {
-    Caution.TOO_FEW_SAMPLES: "too few samples for p99 or for a whole group",
+    Caution.TOO_FEW_SAMPLES: "there are too few samples for p99 or for a whole group",
     Caution.RELEASE_SKEW: "sandboxes were released unevenly, by over 5% of p50; a longer workload "
     "is less affected",
     Caution.HARNESS_SHARE: "reading the replies took over 5% of p50; use a longer workload, or run "
@@ -87,6 +89,15 @@ def interval(ratio: Ratio) -> str:
         return "-"
     bounds = "" if ratio.low == ratio.high else f" ({ratio.low:.2f}-{ratio.high:.2f})"
     return f"{ratio.value:.2f}{bounds}"
+
+
+def verdict_tag(verdict: str | None) -> Text:
+    return Text(verdict or "none", _VERDICT_TONES.get(verdict, "bad"))
+
+
+def located(remark: str, where: str) -> str:
+    """Ends a remark as a sentence, with the cells that it is about."""
+    return printable(f"{remark.rstrip('.')} (in {where}).", 600)
 
 
 def sandbox_caveats(host: HostInfo) -> str:
@@ -193,6 +204,8 @@ def skipped_lines(skipped: Sequence[SkippedCell]) -> list[str]:
         key = cell.host, config_label(cell.config, cell.smt), cell.skipped
         densities.setdefault(key, set()).add(cell.density)
     return [
-        printable(f"Skipped on {host}: {config} at {', '.join(map(str, sorted(at)))}: {reason}.")
+        printable(
+            f"On {host}, {config} was skipped at {', '.join(map(str, sorted(at)))}: {reason}."
+        )
         for (host, config, reason), at in densities.items()
     ]

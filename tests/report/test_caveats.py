@@ -1,5 +1,8 @@
 """An answer says when it is only a bound, or rests on something doubtful."""
 
+from runner.model.catalogue import metal_types
+from runner.report.markdown import as_markdown
+from runner.report.task_check import check_document
 from tests.parts import steady
 from tests.report.runs import CURVE, curve, host, run_of
 from tests.report.test_report import words_of
@@ -52,3 +55,28 @@ def test_nested_hosts_are_labelled_and_not_ranked_against_metal():
     words = words_of(run_of(metal, trial), rollouts=1000)
     assert "is cheapest with" not in words
     assert "A fleet for spin, NESTED" in words and "nested in a virtual machine" in words
+
+
+def test_a_caption_explains_only_the_columns_that_are_shown():
+    words = words_of(run_of(host()))
+    assert "Amp is the slowest" in words and "PSS" not in words and "own clock" not in words
+
+
+def test_a_warning_ends_as_a_sentence_and_names_its_cells():
+    assert "raise --time-allowance (in A/1)." in words_of(run_of(host()))
+
+
+def test_the_command_that_measures_again_names_a_service_and_no_ssh_host():
+    url = "http://127.0.0.1:49900"
+    words = words_of(run_of(host("127.0.0.1", backend="e2b"), service=url, command="true"))
+    command = words[words.rindex("tailwall sweep") :]
+    assert f"--service {url}" in command and "--ssh" not in command
+
+
+def test_the_forecast_shows_a_few_types_and_says_where_the_others_are():
+    keys = "cpu", "memory", "memory_by_peaks", "seconds_to_measure", "usd_to_measure"
+    types = [dict.fromkeys(keys, 100) | {"instance_type": name} for name in metal_types()]
+    forecast = {"think_time": "recorded", "instance_types": types}
+    checked = {"episodes": [], "tasks_left_out": [], "backend": "process", "forecast": forecast}
+    words = as_markdown(check_document(checked))
+    assert words.count("metal") == 6 and f"--json has all {len(types)} instance types" in words

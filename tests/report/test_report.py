@@ -144,10 +144,10 @@ def test_an_output_that_would_destroy_something_is_refused(tmp_path, flags, name
 def test_a_measured_run_has_a_page_whose_command_measures_the_same(tmp_path):
     flags = "--local --backend process --densities 1,2 --rounds 1 --repeats 1 --timeout 30"
     tailwall("sweep", *flags.split(), "--command", "test 'a b' != \"$HOME\"", "--out", "first")
-    assert "To measure first again" in (tmp_path / "first" / "report.html").read_text()
+    assert "This command measures first again" in (tmp_path / "first" / "report.html").read_text()
     command = tailwall("report", "first", "--markdown", "-").stdout.split("```")[-2]
 
-    tailwall(*shlex.split(command)[3:], "--out", "second")
+    tailwall(*shlex.split(command)[1:], "--out", "second")
 
     first, second = (
         json.loads((tmp_path / n / "run.json").read_text()) for n in ("first", "second")

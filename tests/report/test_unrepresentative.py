@@ -15,7 +15,14 @@ from tests.support import call, call_json
 
 FORMAT_1 = Path(__file__).parent.parent / "stored" / "format-1"
 OUTPUT = "sh: 1: pytset: not found"
-ADVICE = ("flat tail", "Cheapest is", "Capacity is", "Most work", "median first reply", "at once:")
+ADVICE = (
+    "flat tail",
+    "Cheapest is",
+    "Capacity is",
+    "highest throughput",
+    "median first reply",
+    "at once:",
+)
 
 
 def failing(part, failure="exit-status"):

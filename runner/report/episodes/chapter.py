@@ -62,7 +62,10 @@ def _capacity_headline(capacity: Capacity, cells: Sequence[EpisodeCell]) -> str:
     where = "" if capacity.reference == capacity.host else f" on {capacity.reference}"
     rule = f"p95 within {CAPACITY_LIMIT}x of the time alone{where}"
     if capacity.below == 1:
-        return f"No capacity: even alone, an episode takes over {CAPACITY_LIMIT}x its time{where}."
+        return (
+            f"There is no capacity: even alone, an episode takes over {CAPACITY_LIMIT}x its "
+            f"time{where}."
+        )
     if capacity.below:
         least = f"at least {capacity.episodes} and " if capacity.episodes else ""
         return f"Capacity is {least}under {capacity.below} episodes at once ({rule})."
@@ -110,7 +113,7 @@ def _rewards(cells: Sequence[EpisodeCell]) -> Iterator[str]:
         first = next(c for c in cells if c.flipped_rewards or c.timeouts_only_under_load)
         hurt = _named({task for cell in cells for task in cell.tasks_hurt_by_load})
         yield (
-            f"Only under load, first at {tables.load_name(first)}: "
+            f"Only under load, first at {tables.load_name(first)}, "
             f"{counted(flipped, 'reward')} flipped and {counted(late, 'episode')} timed out{hurt}."
         )
     elif any(cell.flipped_rewards == 0 for cell in cells) and not cells[0].tasks_flaky_alone:

@@ -37,7 +37,7 @@ def time_table(cells: Sequence[EpisodeCell]) -> Table:
         for cell in cells
     ]
     parts = (name.replace(" ", "\n") for name in PARTS.values())
-    caption = "Seconds of an episode. A load is the group plus the background."
+    caption = "Times are the seconds of an episode. A load is the group plus the background."
     if len({seconds(cell.split.model_wait_ms) for cell in cells if cell.split}) > 1:
         caption += " The lone episode has the model waits of a group's first member only."
     return Table(("load", *parts, "mean", "p95", "group\nwait"), rows, caption=caption)
@@ -60,7 +60,7 @@ def slowdown_table(cells: Sequence[EpisodeCell]) -> Table:
     return Table(
         (*headings, "p95 over\nreference", "done\nper s"),
         rows,
-        caption="Slowdown: time under load over the same task's time alone.",
+        caption="Slowdown is the time under load over the same task's time alone.",
     )
 
 
@@ -92,14 +92,14 @@ def reward_table(cells: Sequence[EpisodeCell]) -> Table:
     return Table(
         (*headings, "timed out\nunder load", "background\nfailed"),
         rows,
-        caption="Outcomes. Only what never happened alone counts as flipped or timed out.",
+        caption="Only what never happened alone counts as flipped or timed out.",
     )
 
 
 def projection_table(cells: Sequence[EpisodeCell]) -> Table | None:
     found = [cell.projections for cell in cells]
     columns: dict[str, list[str]] = {}
-    captions = ["Projections, not measurements."]
+    captions = ["Projections, not measurements, follow."]
     if any(each.episode_ms_by_speedup for each in found):
         for speedup in INFERENCE_SPEEDUPS:
             times = [seconds(each.episode_ms_by_speedup.get(str(speedup))) for each in found]
@@ -124,7 +124,7 @@ def split_chart(cells: Sequence[EpisodeCell]) -> Chart:
         Series(name, loads, [getattr(c.split, key) / 1000 if c.split else None for c in cells])
         for key, name in PARTS.items()
     ]
-    return Chart("Where an episode's time goes", "group + background", "s", series, "stacked")
+    return Chart("Where an episode's time goes", "group + background", "seconds", series, "stacked")
 
 
 def slowdown_chart(cells: Sequence[EpisodeCell]) -> Chart:

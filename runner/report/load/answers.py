@@ -68,11 +68,11 @@ def host_answer(
         if choice.concurrency is None:
             sentences.append(f"No concurrency was shown to keep {limit}.")
         else:
-            sentences.append(f"With {limit}: {_rate(choice, several)}.")
+            sentences.append(f"With {limit}, it is {_rate(choice, several)}.")
     stats = [Stat(number(peak.throughput_per_s), f"{units} a second")]
     if peak.usd_per_million:
         stats.append(Stat(dollars(peak.usd_per_million), f"a million {units}"))
-    return Answer(subject, f"Most work: {_rate(peak, several)}.", sentences, stats)
+    return Answer(subject, f"The highest throughput is {_rate(peak, several)}.", sentences, stats)
 
 
 def _rate(choice: LoadChoice, with_config: bool) -> str:
@@ -125,7 +125,7 @@ def suite_answer(choices: Sequence[LoadChoice], hosts: Mapping[str, HostFigures]
 def _headline(winners: Sequence[LoadChoice], choices: Sequence[LoadChoice]) -> str:
     if not winners:
         hosts = list(dict.fromkeys(choice.host for choice in choices))
-        return f"The most that {', '.join(hosts)} can do of each workload."
+        return f"This is the most that {', '.join(hosts)} can do of each workload."
     host, wins = Counter(choice.host for choice in winners).most_common(1)[0]
     if len(winners) > 1:
         return f"{host} is cheapest for {wins} of {len(winners)} workloads."

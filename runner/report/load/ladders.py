@@ -17,6 +17,7 @@ from runner.report.wording import (
     dollars,
     failure_remarks,
     fine_percent,
+    located,
     number,
     refusal_remarks,
 )
@@ -127,9 +128,9 @@ def split_table(cell: LoadCell) -> Table:
         ]
         for name, task in split[:_SHOWN_TASKS]
     ]
-    caption = f"{cell.host} at concurrency {cell.concurrency}."
+    caption = f"These are from {cell.host} at concurrency {cell.concurrency}."
     if len(split) > _SHOWN_TASKS:
-        caption += f" The {_SHOWN_TASKS} costliest of {len(split)}; summary.json has them all."
+        caption += f" They are the {_SHOWN_TASKS} costliest; summary.json has all {len(split)}."
     headings = "samples", "failed", "share\nof time", "mean\nms"
     if cell.steps:
         return Table(("step", *headings), rows, caption=caption)
@@ -152,7 +153,7 @@ def charts(rivals: Sequence[Sequence[LoadCell]]) -> list[Chart]:
         tails.append(Series(f"{label} p50", x, medians, dashed=True, colour_of=label))
     return [
         Chart("Throughput", "concurrency", f"{units_of(cells[0])} a second", rates, log_x=True),
-        Chart("Latency", "concurrency", "ms", tails, log_x=True, log_y=True),
+        Chart("Latency", "concurrency", "milliseconds", tails, log_x=True, log_y=True),
     ]
 
 
@@ -167,8 +168,8 @@ def remarks(cells: Sequence[LoadCell]) -> list[Text]:
         if cell.lost_sandboxes:
             said.append(f"Note: {counted(cell.lost_sandboxes, 'time')}, a sandbox died or hung")
         for remark in said:
-            where.setdefault(remark, []).append(f"{name(cell)} at {cell.concurrency}".strip())
+            where.setdefault(remark, []).append(f"{name(cell) or 'the row'} at {cell.concurrency}")
     return [
-        Text(f"{remark} [{'every row' if len(at) == len(cells) else ', '.join(at)}]", "quiet")
+        Text(located(remark, "every row" if len(at) == len(cells) else ", ".join(at)), "quiet")
         for remark, at in where.items()
     ] + _restoring(cells)

@@ -115,8 +115,8 @@ def _limits(
     else:
         spec = outcome.host.spec
         searched = spec.get("find_wall") or (spec.get("steady") and not spec.get("densities"))
-        more = "--time-allowance" if searched else "--densities"
-        yield f"The wall was not reached: try higher {more}."
+        more = "a longer --time-allowance" if searched else "higher --densities"
+        yield f"The wall was not reached, so try {more}."
 
 
 def _memory_binds(outcome: Outcome) -> str:

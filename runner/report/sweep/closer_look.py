@@ -43,7 +43,10 @@ def slowness_chart(cells: Sequence[CellFigures]) -> Chart | None:
         return None
     names = "their own CPU time", "queueing for a CPU", _THROTTLED, "neither"
     parts = zip(*map(_split, known.values()), strict=True)
-    caption = "Means of the slowest 5% of successes. Neither: disk, locks, sleep or the harness."
+    caption = (
+        "Bars are means of the slowest 5% of successes. "
+        "Time that is neither went to the disk, locks, sleep or the harness."
+    )
     if not all(slowest.wait_complete for slowest in known.values()):
         caption += " Child processes' queueing was not seen here, and counts as neither."
     return Chart(

@@ -71,7 +71,7 @@ class Curves:
             "Larger groups meet more of the tail",
             "slowest of the group / p50",
             series,
-            f"AWS's amplification, for placement {self.chosen_label}.",
+            f"AWS calls this amplification. The placement is {self.chosen_label}.",
         )
         return replace(chart, tabulated=True, y_includes=(1, 1.5))
 

@@ -62,7 +62,9 @@ def hosts_answer(outcomes: Sequence[Outcome], not_ranked: Mapping[str, str]) -> 
         if rivals:
             sentences.append(f"The wall is not settled on {rivals}, which may yet cost less.")
         if left_out := ", ".join(each.host.name for each in outcomes if each not in priced):
-            sentences.append(f"Not ranked, with no price or no flat tail: {left_out}.")
+            sentences.append(
+                f"These have no price or no flat tail, and are not ranked: {left_out}."
+            )
         sentences += _doubts(best, priced)
     elif fitting:
         most = max(each.flat.density or 0 for each in fitting)

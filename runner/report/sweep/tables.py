@@ -1,21 +1,22 @@
 """Makes the tables of one workload on one host, and the remarks on them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from runner.analysis.figures import Caution, CellFigures, HostFigures
 from runner.analysis.statistics import enough_samples
-from runner.report.document import Table, Text, Tone
+from runner.report.document import Table, Text
 from runner.report.wording import (
     advice,
     cautions_in,
     interval,
+    located,
     number,
     percent,
     printable,
     service_remarks,
+    verdict_tag,
 )
-
-_VERDICT_TONES: dict[str | None, Tone] = {"ok": "good", "inconclusive": "warning"}
 
 
 def verdict_table(cells: Sequence[CellFigures]) -> Table:
@@ -28,7 +29,7 @@ def verdict_table(cells: Sequence[CellFigures]) -> Table:
             number(cell.p99_ms, "failed" if _has_failed_p99(cell) else "-"),
             number(cell.slowest_of_group_ms) + (f" /{cell.group}" if cell.group != group else ""),
             ("alone" if cell.steady else "baseline") if cell.baseline else interval(cell.inflation),
-            Text(cell.verdict or "none", _VERDICT_TONES.get(cell.verdict, "bad")),
+            verdict_tag(cell.verdict),
         )
         for cell in cells
     ]
@@ -52,8 +53,8 @@ def detail_table(cells: Sequence[CellFigures]) -> Table:
         "config": [_name(cell)[0] for cell in cells],
         "density": [str(cell.density) for cell in cells],
         "vCPUs given\nper vCPU": [number(cell.ratio) for cell in cells],
-        "samples": [str(cell.samples) for cell in cells],
-        "failed": [str(cell.failures) for cell in cells],
+        "samples": [f"{cell.samples:,}" for cell in cells],
+        "failed": [f"{cell.failures:,}" for cell in cells],
         "own clock\np50 ms": [number(cell.own_p50_ms) for cell in cells],
         "amp\nG=64": [number(None if c.steady else c.amplification["64"]) for c in cells],
         "AWS\nrule": [(cell.published_rule if has_rule else None) or "-" for cell in cells],
@@ -62,20 +63,18 @@ def detail_table(cells: Sequence[CellFigures]) -> Table:
         "PSS MiB\nworking": [number(cell.working_pss_mib) for cell in cells],
         "MiB used\nin all": [number(cell.host_memory_mib) for cell in cells],
     }
-    caption = "PSS is one sandbox's share of the host's memory."
-    if cells[0].steady:
-        caption += (
-            " It is the mean peak of the rollouts alone. Samples are the rollouts that ended."
-        )
-    else:
-        caption += (
-            " The own clock starts when the sandbox does, so it misses queueing. Amp is the slowest"
-            " of 64 over p50."
-        )
-    if has_rule:
-        caption += " AWS's rule says wall where p99 is over 1.2x p50, or amp is over 1.1."
-    table = Table.of(columns, caption=caption, folded_under="Samples, throughput and memory")
-    return table.without_empty_columns()
+    table = Table.of(columns, folded_under="Samples, throughput and memory").without_empty_columns()
+    steady, shown = cells[0].steady, " ".join(table.headings)
+    meanings = {
+        "samples": "Samples are the rollouts that ended." * steady,
+        "own clock": "The own clock starts when the sandbox does, so it misses queueing.",
+        "amp\n": "Amp is the slowest of 64 over p50.",
+        "AWS": "AWS's rule says wall where p99 is over 1.2x p50, or amp is over 1.1.",
+        "PSS": "PSS is one sandbox's share of the host's memory."
+        + " It is the mean peak of the rollouts alone." * steady,
+    }
+    caption = " ".join(text for heading, text in meanings.items() if text and heading in shown)
+    return replace(table, caption=caption)
 
 
 def failure_table(cells: Sequence[CellFigures]) -> Table | None:
@@ -116,12 +115,12 @@ def remarks(cells: Sequence[CellFigures], host: HostFigures) -> list[Text]:
         if cell.groups_hit:
             found.append(f"Failures hit {percent(cell.groups_hit)} of groups of {cell.group}")
         if cell.verdict is None and Caution.UNREPRESENTATIVE not in cell.warnings:
-            found.append(f"No verdict: {cell.reason}")
+            found.append(f"There is no verdict: {cell.reason}")
         for remark in found:
             where.setdefault(remark, []).append(cell)
-    lines = [printable(f"{remark} [{_where(at, cells)}]", 600) for remark, at in where.items()]
+    lines = [located(remark, _where(at, cells)) for remark, at in where.items()]
     if host.cpu_quota and host.cpu_quota < (host.vcpus or 0):
-        lines.append(f"Note: a cgroup quota held this run to {host.cpu_quota:g} CPUs")
+        lines.append(f"Note: a cgroup quota held this run to {host.cpu_quota:g} CPUs.")
     if why := host.sandbox.get("why_not_isolated"):
-        lines.append(printable(f"Note: sandboxes were not isolated: {why}"))
+        lines.append(printable(f"Note: sandboxes were not isolated: {why.rstrip('.')}."))
     return [Text(line, "quiet" if line.startswith("Note") else "warning") for line in lines]

@@ -36,7 +36,7 @@ def forecast_sentences(choice: Recommendation, baseline: CellFigures | None) -> 
     if baseline and (forecast := baseline.forecast):
         measured = choice.wall_estimate
         beside = f", beside a measured wall near {measured:,}" if measured else ""
-        yield f"The forecast from the lone times was {forecast.cpu:,} for the CPUs{beside}."
+        yield f"The forecast from the lone times was that the CPUs hold {forecast.cpu:,}{beside}."
 
 
 def share_sentences(baseline: CellFigures | None) -> Iterator[str]:
