@@ -41,7 +41,8 @@ def _entry(name: str, held: HostSetting, check: str | None) -> Answer:
     return Answer(
         printable(name),
         f"A host holds at most {sandboxes(profile.max_resident or 0)}, "
-        f"{profile.max_busy} of them busy, placed as {config_label(profile.placement, profile.smt)}.",
+        f"{profile.max_busy} of them busy, "
+        f"placed as {config_label(profile.placement, profile.smt)}.",
         [
             f"It keeps {profile.pool} warm{launches}.",
             printable(

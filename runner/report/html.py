@@ -14,7 +14,7 @@ from runner.report.document import Chart, Document, Table, Text
 from runner.report.wording import number
 
 _FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]{0,24}")
-_LONGEST_VERDICT = len("inconclusive")
+_LONGEST_VERDICT = len("no measurable difference")
 
 
 def as_html(document: Document) -> str:

@@ -181,7 +181,7 @@ def missing_lines(files: Sequence[str]) -> list[str]:
 
 
 def refusal_remarks(count: int) -> list[str]:
-    return [f"The service refused {counted(count, 'sample')}: its own limit"] * bool(count)
+    return [f"The service refused {counted(count, 'sample')} at its own limit"] * bool(count)
 
 
 def failure_remarks(reasons: Mapping[str, FailureCount]) -> list[str]:
@@ -192,8 +192,8 @@ def service_remarks(cell: SampledCell) -> list[str]:
     found = refusal_remarks(cell.refusals)
     if client := cell.client:
         found.append(
-            f"Note: round trip {number(client.round_trip_ms)} ms, client delay "
-            f"{number(client.delay_ms)} ms, release skew {number(client.release_skew_ms)} ms"
+            f"Note: the round trip was {number(client.round_trip_ms)} ms, client delay "
+            f"{number(client.delay_ms)} ms and release skew {number(client.release_skew_ms)} ms"
         )
     return found
 

@@ -71,6 +71,7 @@ def test_the_command_that_measures_again_names_a_service_and_no_ssh_host():
     words = words_of(run_of(host("127.0.0.1", backend="e2b"), service=url, command="true"))
     command = words[words.rindex("tailwall sweep") :]
     assert f"--service {url}" in command and "--ssh" not in command
+    assert "placement A" not in words
 
 
 def test_the_forecast_shows_a_few_types_and_says_where_the_others_are():

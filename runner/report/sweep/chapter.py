@@ -110,7 +110,7 @@ def _sections(outcome: Outcome, results: HostResults) -> list[Section]:
     return [
         Section(_title(outcome), list(filter(None, main))),
         Section(
-            f"A closer look at placement {curves.chosen_label}",
+            "A closer look" + f" at placement {curves.chosen_label}" * (not host.is_service),
             list(filter(None, closer)),
             detail=True,
         ),

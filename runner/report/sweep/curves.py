@@ -71,7 +71,7 @@ class Curves:
             "Larger groups meet more of the tail",
             "slowest of the group / p50",
             series,
-            f"AWS calls this amplification. The placement is {self.chosen_label}.",
+            "AWS calls this ratio amplification.",
         )
         return replace(chart, tabulated=True, y_includes=(1, 1.5))
 
