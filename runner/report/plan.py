@@ -31,13 +31,16 @@ def print_plan(
         table = figure_table(*headings, left=(0, *range(len(headings) - 3, len(headings))))
         for cell in cells:
             table.add_row(
-                config_label(cell["config"], cell["smt"]),
+                "unknown" if host.is_service else config_label(cell["config"], cell["smt"]),
                 f"{'*' if cell['baseline'] else ''}{cell[level[0]]}",
                 *(str(cell[key]) for key in level[1:]),
-                f"{cell['ratio']:.2f}",
+                "-" if cell["ratio"] is None else f"{cell['ratio']:.2f}",
                 str(cell["samples"] or "-"),
                 duration(cell["rough_seconds"]),
-                *(_ids(cell["sandboxes"], key) for key in ("vcpu_cpus", "vmm_cpus", "mems")),
+                *(
+                    "-" if host.is_service else _ids(cell["sandboxes"], key)
+                    for key in ("vcpu_cpus", "vmm_cpus", "mems")
+                ),
             )
         console.print(table)
         if any(cell["baseline"] for cell in cells):
