@@ -56,5 +56,6 @@ def test_it_builds_an_agent_that_has_what_it_needs(tmp_path):
     build_image(tmp_path)
     container = buildah(tmp_path, "from", "--pull-never", "localhost/tailwall")
     assert "--profile" in buildah(tmp_path, "run", container, "tailwall", "serve", "--help")
-    needed = "python3 -c 'import aiohttp, prometheus_client' && which firecracker jailer mmdebstrap"
-    assert len(buildah(tmp_path, "run", container, "sh", "-c", needed).splitlines()) == 3
+    buildah(tmp_path, "run", container, "python3", "-c", "import aiohttp, prometheus_client")
+    needed = "firecracker", "jailer", "mmdebstrap", "haproxy", "getent", "mount", "nft", "pasta"
+    assert len(buildah(tmp_path, "run", container, "which", *needed).splitlines()) == len(needed)

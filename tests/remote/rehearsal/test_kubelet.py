@@ -58,6 +58,9 @@ START = f"""export PATH=$PATH:{NODE}/usr/bin:{NODE}/usr/sbin
 unit="systemd-run -E PATH --property=Delegate=yes --collect --unit"
 modprobe overlay
 mkdir -p {JAIL_BASE} && mount --bind -o nodev,nosuid,noexec {JAIL_BASE} {JAIL_BASE}
+# The rehearsal host has no network with which to build the guest image again.
+mkdir -p {JAIL_BASE}/tailwall/cache/images
+cp -a /var/lib/tailwall/cache/images/{{kernel,root}}-* {JAIL_BASE}/tailwall/cache/images
 ip address add {GATEWAY}/32 dev lo
 $unit coredns {NODE}/coredns -conf {NODE}/Corefile
 $unit containerd {NODE}/usr/bin/containerd --config {NODE}/containerd.toml
