@@ -130,12 +130,12 @@ class CellSamples:
     def inflation_over(self, base: "CellSamples", group: int, harness: bool = True) -> Ratio:
         """Returns how many times as long the slowest of a group takes here as in `base`. Without
         `harness`, the most that the harness may have added is taken off each sample."""
+        if self.failures == len(self):
+            return Ratio()
         latency = self.group_latency
         if not harness:
             added = np.nan_to_num(self.column("skew_ms")) + np.nan_to_num(self.column("harness_ms"))
             latency = np.maximum(latency - added, 0)
-        if self.failures == len(self):
-            latency = np.maximum(latency, base.group_latency.max())
         return ratio_of_means(self.slowest_by_repeat(group, latency), self._matched(base, group))
 
     def _matched(self, base: "CellSamples", group: int) -> list[float]:

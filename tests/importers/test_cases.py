@@ -45,6 +45,7 @@ def test_a_cell_in_which_no_microvm_started_is_the_wall():
     dead = summary.cells[-1]
     assert (dead.density, dead.verdict, dead.failures, dead.samples) == (16, "wall", 336, 336)
     assert dead.failure_reasons["sandbox-not-started"].example == "no microVMs became ready"
+    assert dead.inflation.value is None
     assert (summary.recommendations[0].density, summary.recommendations[0].wall_density) == (8, 16)
 
 
