@@ -68,7 +68,7 @@ def reported(
         finish(even_if_empty=True)
         where = " --local" if run.manifest.hosts == (LOCAL,) else ""
         resume = f"{run.manifest.kind}{where} --resume {shlex.quote(str(run.path))}"
-        kept = f"Interrupted. Finished parts are kept; go on with: python -m runner {resume}"
+        kept = f"Interrupted. Finished parts are kept; go on with: tailwall {resume}"
         remarking(emit)(str(interruption) or kept)
         raise
     except TailwallError:

@@ -87,9 +87,9 @@ def _describe(host: "Machine", as_json: bool) -> None:
     else:
         print(
             f"The rehearsal host is up, at {host.endpoint}.\n"
-            "  Measure: python -m runner sweep --ssh rehearsal --densities 2,4 --repeats 1\n"
+            "  Measure: tailwall sweep --ssh rehearsal --densities 2,4 --repeats 1\n"
             f"  Log in:  ssh -F {shlex.quote(str(host.ssh_config))} rehearsal\n"
-            "  Stop:    python -m runner rehearse down"
+            "  Stop:    tailwall rehearse down"
         )
 
 

@@ -75,4 +75,4 @@ def _interrupted_message(run: RunDirectory, drivers: list[Driver]) -> str:
 
 
 def resume_command(run: RunDirectory) -> str:
-    return f"python -m runner {run.manifest.kind} --resume {shlex.quote(str(run.path))}"
+    return f"tailwall {run.manifest.kind} --resume {shlex.quote(str(run.path))}"

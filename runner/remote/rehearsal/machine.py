@@ -110,7 +110,7 @@ def endpoint() -> Endpoint:
     machine = Machine(_default_folder())
     if machine.process():
         return machine.endpoint
-    fix = "Start it with `python -m runner rehearse up`."
+    fix = "Start it with `tailwall rehearse up`."
     if (console := machine.folder / "console.log").exists():
         raise Unreachable(f"The rehearsal host has stopped; its console is in {console}.", fix)
     raise Unreachable("The rehearsal host is not up.", fix)

@@ -165,7 +165,7 @@ def test_credentials_that_expire_in_a_run_name_the_open_rule_and_the_way_on(
         patch.setattr(Ec2Host, "_look", expire)
         said = cli(*QUICK, "--out", "day", expect=1).err
     assert "Your AWS credentials have expired" in said and "RuntimeError" not in said
-    assert "python -m runner sweep --resume day" in said
+    assert "tailwall sweep --resume day" in said
     assert f"SSH may still be open to {OPERATOR}/32" in said and record.security_group in said
     assert open_to(record) == [(22, f"{OPERATOR}/32")]
 
