@@ -197,6 +197,8 @@ def test_autoscaling_asks_for_one_host_for_each_placeholder(tmp_path):
 
 @pytest.mark.full
 def test_keda_and_karpenter_define_every_field_that_autoscaling_uses(shared_data, tmp_path):
+    if not (shared_data / "crds").is_dir():
+        pytest.skip("../shared/data/crds lacks the CRDs of NodePool and ScaledObject")
     scaled = *INSTALL, "--set", "autoscaling.prometheus=http://p.test"
     strictly = "kubectl", "create", "--validate=strict", "-f", "-"
     pool = Path("fleet/nodepool.yaml").read_text()
