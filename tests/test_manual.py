@@ -58,3 +58,10 @@ def test_links_lead_to_a_page_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, path, anchor))
     assert broken == []
+
+
+def test_the_manual_has_at_most_20_000_words():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    # A table's rules and a code block's fences are not words.
+    words = [each for page in pages for each in page.read_text().split() if re.search(r"\w", each)]
+    assert len(words) <= 20_000
