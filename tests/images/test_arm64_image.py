@@ -25,7 +25,7 @@ def ask(**request):
 
 ask(time=time.time_ns(), entropy="00")
 for job in json.load(open("/jobs.json")):
-    prepared = ask(op="prepare", job=job, id=0, seed=1)
+    prepared = ask(op="prepare", id=0, seed=1, **job)
     sample = ask(op="run", at=0, round=1)
     print("RESULT", json.dumps([job["workload"], os.uname().machine, prepared, sample]))
     os.system("rm -rf /work/staged")
@@ -47,7 +47,7 @@ def test_the_arm64_image_builds_and_its_agent_passes_each_density_workload(tmp_p
     tree.mkdir()
     (tree / "client.py").write_text(CLIENT)
     jobs = SweepSpec(workload=WORKLOADS).jobs()
-    (tree / "jobs.json").write_text(json.dumps([job.model_dump() for job in jobs]))
+    (tree / "jobs.json").write_text(json.dumps([job.for_guest() for job in jobs]))
     # A shell is PID 1 here: the agent ends its own descendants, and the client must not be one.
     (tree / "start.sh").write_text(f"{AGENT_COMMAND} &\npython3 /client.py\nsleep 1\n")
     pack(tree, tmp_path / "client.ext4")
