@@ -27,7 +27,7 @@ sys.dont_write_bytecode = False
 
 
 # The whole day boots a host of its own, before the shared one. A reboot ends what others left.
-TURNS = {"test_whole_day.py": -1, "test_fault_suite_reboot.py": 1}
+TURNS = {"test_whole_day.py": -1, "test_kubelet.py": 1, "test_fault_suite_reboot.py": 1}
 
 
 @pytest.hookimpl(tryfirst=True)
