@@ -125,7 +125,8 @@ def test_a_microvms_link_and_policy_outlive_their_agent(site):
     record = site.python("adoption_probe.py", "leave")
     expected = [["a.test"], ["a.test", "b.test"]]
     assert json.loads(site.python("adoption_probe.py", "adopt", record)) == expected
-    site.run("umount /run/tailwall/network; ip link delete tailwall0")  # As in a new container.
+    # As in a new container. The link goes first, since the kernel removes it with its namespace.
+    site.run("ip link delete tailwall0 && umount /run/tailwall/network")
     assert json.loads(site.python("adoption_probe.py", "adopt", record)) == expected
     assert "removed the link tailwall0" in site.tailwall("cleanup")
     wait_until(lambda: site.traces() == UNTOUCHED)
