@@ -30,6 +30,7 @@ def test_three_images_share_a_host_and_one_for_another_architecture_is_named(reh
     summary = tailwall_json(
         *("sweep", "--ssh", rehearsal_host.ssh, "--backend", "firecracker", "--out", "run"),
         *("--tasks", "tasks", "--densities", 3, "--repeats", 1, "--rounds", 1),
+        *("--min-fidelity", 0.75),  # One task of the four is left out.
     )
     (host,) = summary["hosts"]
     assert (summary["complete"], host["sandbox"]["boot"]) == (True, "snapshot")
