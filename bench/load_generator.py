@@ -25,7 +25,9 @@ def measure(workload: str, corpus: Path) -> dict[str, Any]:
         command = [sys.executable, "-m", "runner", "load", "--local", "--backend", "process"]
         command += ["--workload", workload, "--concurrency", "1x", "--repeats", "1", "--seed", "1"]
         command += ["--warmup", "3", "--duration", str(_SECONDS.get(workload, 10))]
-        command += ["--out", folder, "--json"] + ["--corpus", str(corpus)] * corpus.is_dir()
+        command += ["--out", folder, "--json"]
+        if workload in ("code", "mix") and corpus.is_dir():
+            command += ["--corpus", str(corpus)]
         result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
